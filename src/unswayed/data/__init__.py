@@ -1,0 +1,1 @@
+"""Readers: files on disk become labelled uint8 images."""

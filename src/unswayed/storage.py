@@ -1,0 +1,107 @@
+"""Files that are either whole or unchanged: versioned JSON and checksummed safetensors."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from unswayed.errors import UnswayedError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+FORMAT = 1
+PARTIAL = ".partial"
+
+Json = dict[str, Any]
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Write beside `path` and rename, so that a failure leaves the previous file intact."""
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise UnswayedError(
+            f"Cannot write {path}: {error.strerror}. Free some space or choose another place; "
+            "any earlier version of the file is intact."
+        ) from error
+
+
+def write_json(path: Path, content: Json) -> None:
+    text = json.dumps({"format": FORMAT, **content}, indent=1, allow_nan=False)
+    write_bytes(path, text.encode() + b"\n")
+
+
+def read_json(path: Path, cure: str = "Restore it from a copy.") -> Json:
+    try:
+        content = json.loads(path.read_bytes())
+        version = int(content["format"])
+    except OSError as error:
+        raise UnswayedError(f"Cannot read {path}: {error.strerror}. {cure}") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise UnswayedError(f"{path} is damaged, or is not Unswayed's. {cure}") from error
+    _check_version(path, version)
+    del content["format"]
+    return content
+
+
+def write_tensors(path: Path, tensors: Mapping[str, "Tensor"], notes: Json | None = None) -> None:
+    """Save `tensors` with JSON `notes` in one file."""
+    import safetensors.torch
+    import torch
+
+    plain = {
+        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, tensor in tensors.items()
+    }
+    text = json.dumps(notes or {})
+    metadata = {"format": str(FORMAT), "notes": text, "sha256": _checksum(plain, text)}
+    write_bytes(path, safetensors.torch.save(plain, metadata))
+
+
+def read_tensors(
+    path: Path, cure: str = "Restore it from a copy."
+) -> tuple[dict[str, "Tensor"], Json]:
+    """The tensors and notes that `write_tensors` saved."""
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata()
+            _check_version(path, int(metadata["format"]))
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if _checksum(tensors, metadata["notes"]) != metadata["sha256"]:
+            raise ValueError("wrong checksum")
+    except OSError as error:
+        raise UnswayedError(f"Cannot read {path}: {error}. {cure}") from error
+    except (SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise UnswayedError(f"{path} is damaged ({error}). {cure}") from error
+    return tensors, json.loads(metadata["notes"])
+
+
+def _checksum(tensors: Mapping[str, "Tensor"], notes: str) -> str:
+    import torch
+
+    digest = hashlib.sha256(notes.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name}{tensor.dtype}{list(tensor.shape)}".encode())
+        digest.update(tensor.flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _check_version(path: Path, version: int) -> None:
+    if version > FORMAT:
+        raise UnswayedError(
+            f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade Unswayed."
+        )
