@@ -1,0 +1,112 @@
+"""One image file, as a viewer shows it."""
+
+import os
+import struct
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
+
+from unswayed.errors import UnswayedError
+
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
+
+# Pictures this large are decoded one at a time, so that many threads cannot exhaust memory.
+_LARGE_PIXELS = 8_000_000
+_large_decode = threading.Lock()
+
+_JPEG_END = b"\xff\xd9"
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def read_picture(file: str | Path | IO[bytes], least_side: int | None = None) -> Image.Image:
+    """The first frame of `file`: upright, in 8-bit RGB, on white where it is transparent.
+
+    With `least_side`, the picture is shrunk by a whole factor that leaves its shorter side at
+    least that long, which spares most of a large JPEG's decoding. Colour profiles are not applied.
+    The size limit is Pillow's, 179 million pixels, and is checked before decoding.
+    """
+    with _opened(file) as stored:
+        if least_side:
+            stored.draft(None, (least_side, least_side))
+        with _large_decode if stored.width * stored.height > _LARGE_PIXELS else nullcontext():
+            stored.load()
+            turn = _turn_upright(stored)
+            picture = _in_rgb(stored)
+            if least_side and min(picture.size) >= 2 * least_side:
+                picture = picture.reduce(min(picture.size) // least_side)
+            picture.info = {}
+            return picture if turn is None else picture.transpose(turn)
+
+
+def check_picture(path: Path) -> None:
+    """Raise as `read_picture` would, without decoding a JPEG or PNG that is evidently whole."""
+    with suppress(UnswayedError), _opened(path) as stored:
+        if stored.format == "PNG":
+            stored.verify()
+            return
+        if stored.format == "JPEG" and stored.fp:
+            stored.fp.seek(-len(_JPEG_END), os.SEEK_END)
+            if stored.fp.read() == _JPEG_END:
+                return
+    read_picture(path, least_side=1)
+
+
+@contextmanager
+def _opened(file: str | Path | IO[bytes]) -> Iterator[ImageFile]:
+    """Opens `file`, and names it in whatever goes wrong while it is open."""
+    name = file if isinstance(file, str | Path) else getattr(file, "name", "the image")
+    try:
+        with Image.open(file, formats=FORMATS) as stored:
+            yield stored
+    except Image.DecompressionBombError as error:
+        raise UnswayedError(
+            f"Cannot read {name}: it has over {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels. "
+            "Scale it down."
+        ) from error
+    except UnidentifiedImageError as error:
+        raise UnswayedError(
+            f"Cannot read {name}: it is empty, damaged or in none of the formats "
+            f"{', '.join(FORMATS)}. Replace, convert or remove it."
+        ) from error
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged input
+        cause = getattr(error, "strerror", None) or f"it is truncated or damaged ({error})"
+        raise UnswayedError(f"Cannot read {name}: {cause}. Replace or remove it.") from error
+
+
+def _turn_upright(stored: Image.Image) -> Image.Transpose | None:
+    # ImageOps.exif_transpose also rewrites the other tags, and fails on odd ones.
+    with suppress(SyntaxError, ValueError, struct.error):  # viewers ignore unreadable EXIF
+        return _UPRIGHT.get(stored.getexif().get(ExifTags.Base.Orientation, 1))
+    return None
+
+
+def _in_rgb(stored: Image.Image) -> Image.Image:
+    if stored.mode.startswith(("I", "F")):  # deep greys, which `convert` would clip at 255
+        white = 1.0 if stored.mode == "F" else 65535.0
+        levels = np.array(stored, dtype=np.float32)
+        levels[np.isnan(levels) | (levels == stored.info.get("transparency", white))] = white
+        levels *= 255 / white
+        grey = levels.clip(0, 255, out=levels).round(out=levels).astype(np.uint8)
+        return Image.fromarray(grey).convert("RGB")
+    if stored.has_transparency_data:
+        layer = stored if stored.mode == "RGBA" else stored.convert("RGBA")
+        page = Image.new("RGB", stored.size, "white")
+        page.paste(layer, mask=layer)
+        return page
+    return stored.convert("RGB")
