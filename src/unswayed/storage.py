@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,8 +22,7 @@ Json = dict[str, Any]
 def write_bytes(path: Path, content: bytes) -> None:
     """Write beside `path` and rename, so that a failure leaves the previous file intact."""
     partial = path.with_name(path.name + PARTIAL)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with writing(path):
         try:
             with partial.open("wb") as file:
                 file.write(content)
@@ -31,9 +31,22 @@ def write_bytes(path: Path, content: bytes) -> None:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def append_line(path: Path, line: str) -> None:
+    with writing(path), path.open("ab", buffering=0) as file:
+        file.write(line.encode() + b"\n")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Make the folder of `path`, and explain a failure to write there."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
     except OSError as error:
         raise UnswayedError(
-            f"Cannot write {path}: {error.strerror}. Free some space or choose another place; "
+            f"Cannot write {path}: {error.strerror}. Make room there or choose another place; "
             "any earlier version of the file is intact."
         ) from error
 

@@ -1,0 +1,65 @@
+"""The names that users type. Nothing is imported until it is chosen."""
+
+import pkgutil
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from unswayed.errors import unknown_name
+
+
+class Entry(NamedTuple):
+    location: str
+    summary: str
+
+
+@dataclass(frozen=True)
+class Table:
+    kind: str
+    package: str
+    entries: dict[str, Entry]
+
+    def check(self, name: str) -> None:
+        if name not in self.entries:
+            raise unknown_name(self.kind, name, self.entries)
+
+    def load(self, name: str) -> Any:
+        self.check(name)
+        return pkgutil.resolve_name(f"{self.package}.{self.entries[name].location}")
+
+    def name_of(self, cls: type) -> str | None:
+        """The name of a built-in class."""
+        location = f"{cls.__module__}:{cls.__qualname__}".removeprefix(f"{self.package}.")
+        return next((n for n, entry in self.entries.items() if entry.location == location), None)
+
+
+METHODS = Table(
+    "method",
+    "unswayed.methods",
+    {
+        "finetune": Entry("finetune:Finetune", "Trains on each task in turn; the baseline"),
+        "joint": Entry("joint:Joint", "Trains on all tasks at once; the upper bound"),
+        "er": Entry("er:ExperienceReplay", "Experience replay from a reservoir of images"),
+        "lwf": Entry("lwf:LwF", "Learning without Forgetting: distils the previous model"),
+        "lwp": Entry("lwp:LwP", "Learning without Prejudices: feature GAN and self-supervision"),
+    },
+)
+
+BENCHMARKS = Table(
+    "benchmark",
+    "unswayed.benchmarks",
+    {
+        "biased-mnist": Entry(
+            "biased_mnist:BiasedMnist", "Ten tasks of digits, each with other background colours"
+        ),
+    },
+)
+
+BACKBONES = Table(
+    "backbone",
+    "unswayed.networks",
+    {
+        "pooled-cnn": Entry("convnets:pooled_cnn", "A cheap four-layer CNN, for two cores"),
+        "simple-cnn": Entry("convnets:simple_cnn", "The LwP paper's network for Biased MNIST"),
+        "resnet18": Entry("resnets:resnet18", "ResNet-18 with a 3×3 stem, as in the LwP paper"),
+    },
+)

@@ -1,0 +1,82 @@
+"""Which images each step sees: a function of the seed and the step, so no order is ever saved."""
+
+import math
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import count, tee
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from unswayed import seeds
+from unswayed.data.examples import Examples, Request
+
+
+class Batch(NamedTuple):
+    images: Tensor
+    """uint8 as read; floats in [0, 1] once augmented."""
+    labels: Tensor
+    replay: "Batch | None" = None
+
+    def followed_by(self, other: "Batch") -> "Batch":
+        return self._replace(
+            images=torch.cat([self.images, other.images]),
+            labels=torch.cat([self.labels, other.labels]),
+        )
+
+    def tensors(self) -> list[Tensor]:
+        return [self.images, self.labels, *(self.replay.tensors() if self.replay else [])]
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Shuffled passes over `examples`."""
+
+    examples: Examples
+    size: int
+    epochs: int
+    whole: bool = False
+    """Drop each epoch's short last batch, unless it is the only one."""
+    replay: Callable[[], Examples] | None = None
+    """Gives, when the phase starts, examples to cycle through beside these."""
+    replay_size: int | None = None
+
+    @property
+    def steps_per_epoch(self) -> int:
+        rounded = math.floor if self.whole else math.ceil
+        return max(1, rounded(len(self.examples) / self.size))
+
+    def __len__(self) -> int:
+        return self.epochs * self.steps_per_epoch
+
+    def iterate(self, seed: int, start: int, device: torch.device) -> Generator[Batch, None, None]:
+        """The batches from step `start` on."""
+        with closing(self._read(seed, start, device)) as batches:
+            if self.replay is None:
+                yield from batches
+                return
+            cycle = Batches(self.replay(), self.replay_size or self.size, len(self), whole=True)
+            with closing(cycle._read(seeds.derive(seed, "replay"), start, device)) as replayed:
+                for batch, replay in zip(batches, replayed, strict=False):
+                    yield batch._replace(replay=replay)
+
+    def _read(self, seed: int, start: int, device: torch.device) -> Generator[Batch, None, None]:
+        for_images, for_labels = tee(self._positions(seed, start))
+        requests = (
+            Request(self.examples.rows[positions], seeds.derive(seed, "crop", step))
+            for step, positions in zip(count(start), for_images)
+        )
+        read = self.examples.source.read(requests, device)
+        for images, positions in zip(read, for_labels, strict=True):
+            yield Batch(images, self.examples.labels[positions].to(device, non_blocking=True))
+
+    def _positions(self, seed: int, start: int) -> Iterator[Tensor]:
+        first_epoch, skipped = divmod(start, self.steps_per_epoch)
+        for epoch in range(first_epoch, self.epochs):
+            order = torch.randperm(len(self.examples), generator=seeds.generator(seed, epoch))
+            for positions in order.split(self.size)[skipped : self.steps_per_epoch]:
+                # BatchNorm cannot train on one image, so a lone one gets a companion.
+                yield positions if len(positions) > 1 else torch.cat([positions, order[:1]])
+            skipped = 0

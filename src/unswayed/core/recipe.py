@@ -1,0 +1,58 @@
+"""How the classifier is trained: the settings that all methods share."""
+
+import math
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from unswayed.core.optimiser import Adam, Optimiser, Sgd
+from unswayed.networks.classifier import Classifier
+from unswayed.options import Options
+
+COSINE_FLOOR = 1e-4
+
+
+class Recipe(Options):
+    epochs: PositiveInt = 1
+    batch_size: int = Field(32, ge=2)
+    optimiser: Literal["adam", "adamw", "sgd"] = "adam"
+    learning_rate: PositiveFloat = 1e-3
+    weight_decay: NonNegativeFloat = 0
+    head_rate_factor: PositiveFloat = 1
+    schedule: Literal["constant", "cosine", "steps"] = "constant"
+    milestones: tuple[PositiveInt, ...] = ()
+    warmup_epochs: NonNegativeFloat = 0
+    later_epochs: PositiveInt | None = None
+    later_learning_rate: PositiveFloat | None = None
+    later_milestones: tuple[PositiveInt, ...] | None = None
+    crop_padding: NonNegativeInt = 0
+    flip: bool = False
+    precision: Literal["auto", "float32"] = "auto"
+
+    def for_task(self, index: int) -> "Recipe":
+        """This recipe with the `later_` settings in force after the first task."""
+        later = {
+            name: value
+            for name in ("epochs", "learning_rate", "milestones")
+            if (value := getattr(self, f"later_{name}")) is not None
+        }
+        return self.model_copy(update=later) if index else self
+
+    def rate(self, epoch: float) -> float:
+        """The learning rate after `epoch` epochs. Decay moves once an epoch, warm-up each step."""
+        rate, finished = self.learning_rate, math.floor(epoch)
+        if self.schedule == "cosine":
+            floor = min(COSINE_FLOOR, rate / 100)
+            rate = floor + (rate - floor) * (1 + math.cos(math.pi * finished / self.epochs)) / 2
+        elif self.schedule == "steps":
+            rate /= 10 ** sum(finished >= milestone for milestone in self.milestones)
+        return rate * epoch / self.warmup_epochs if epoch < self.warmup_epochs else rate
+
+    def optimiser_for(self, classifier: Classifier) -> Optimiser:
+        arguments = classifier.backbone.parameters(), self.learning_rate, self.weight_decay
+        decoupled = self.optimiser == "adamw"
+        optimiser = (
+            Sgd(*arguments) if self.optimiser == "sgd" else Adam(*arguments, decoupled=decoupled)
+        )
+        optimiser.add(classifier.head.parameters(), self.head_rate_factor)
+        return optimiser

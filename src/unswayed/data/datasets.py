@@ -1,0 +1,57 @@
+"""A user's own torch data sets, read into memory."""
+
+import operator
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import Dataset, IterableDataset
+
+from unswayed.data.examples import Collection, Examples
+from unswayed.errors import UnswayedError
+
+Datasets = tuple[Dataset[Any], Dataset[Any]]
+"""Training and test sets of (image, class number) pairs."""
+
+
+def read_datasets(train: Dataset[Any], test: Dataset[Any]) -> Collection:
+    """Class names come from `train.classes`, where it has them, as torchvision's sets do."""
+    parts = _read(train, "training"), _read(test, "test")
+    count = max(int(part.labels.max()) for part in parts) + 1
+    classes = tuple(map(str, getattr(train, "classes", range(count))))
+    if len(classes) < count or tuple(map(str, getattr(test, "classes", classes))) != classes:
+        raise UnswayedError("The training and test sets must number the same classes alike.")
+    return Collection(*parts, classes)
+
+
+def _read(dataset: Any, split: str) -> Examples:
+    iterable = isinstance(dataset, IterableDataset)
+    images, labels = [], []
+    for row, item in enumerate(dataset if iterable else (dataset[i] for i in range(len(dataset)))):
+        try:
+            image, label = item
+            images.append(_as_rgb(image))
+            labels.append(operator.index(label))
+            if images[-1].shape != images[0].shape or labels[-1] < 0:
+                raise ValueError("images must be one size, and labels at least 0")
+        except (TypeError, ValueError) as error:
+            raise UnswayedError(
+                f"Item {row} of the {split} set is not a usable (image, class number) pair: {error}."
+            ) from error
+    if not images:
+        raise UnswayedError(f"The {split} set is empty.")
+    return Examples.of(torch.stack(images), torch.tensor(labels))
+
+
+def _as_rgb(image: Any) -> Tensor:
+    if isinstance(image, Image.Image):
+        return torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)
+    if not isinstance(image, Tensor) or image.dim() != 3 or len(image) not in (1, 3):
+        raise TypeError("an image is a Pillow image or a C×H×W tensor with 1 or 3 channels")
+    if image.dtype != torch.uint8:
+        if not (image.is_floating_point() and image.min() >= 0 and image.max() <= 1):
+            raise ValueError("pixels must be uint8 or in [0, 1], so leave out normalisation")
+        image = (image * 255).round().byte()
+    return image.expand(3, -1, -1)

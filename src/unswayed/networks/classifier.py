@@ -1,0 +1,73 @@
+"""The network that a run produces: preprocessing, backbone, head and class names."""
+
+import copy
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from unswayed.networks.backbone import Backbone
+from unswayed.networks.heads import HEADS
+
+
+class Inputs(NamedTuple):
+    """The images that a classifier expects, and how it normalises them."""
+
+    size: tuple[int, int]
+    mean: tuple[float, ...] = (0.5, 0.5, 0.5)
+    deviation: tuple[float, ...] = (0.5, 0.5, 0.5)
+
+
+class Output(NamedTuple):
+    features: Tensor
+    logits: Tensor
+
+
+class Classifier(nn.Module):
+    """Takes N×3×H×W images, as uint8 or as floats in [0, 1]. Its outputs are float32."""
+
+    gain: Tensor
+    offset: Tensor
+
+    def __init__(self, backbone: Backbone, inputs: Inputs, head: str = "linear") -> None:
+        super().__init__()
+        self.inputs = inputs
+        self.classes: tuple[str, ...] = ()
+        self.backbone = backbone
+        self.head = HEADS[head](backbone.shapes(inputs.size)[-1][0])
+        mean, deviation = (torch.tensor(values).view(3, 1, 1) for values in inputs[1:])
+        self.register_buffer("gain", 1 / deviation, persistent=False)
+        self.register_buffer("offset", -mean / deviation, persistent=False)
+
+    def grow(self, classes: Sequence[str]) -> None:
+        """Know `classes`, which begin with the classes known so far."""
+        if tuple(classes[: len(self.classes)]) != self.classes:
+            raise ValueError("known classes must keep their positions")
+        if len(classes) > len(self.classes):
+            self.head.grow(len(classes) - len(self.classes))
+            self.classes = tuple(classes)
+
+    def normalise(self, images: Tensor) -> Tensor:
+        images = images if images.is_floating_point() else images / 255
+        return torch.addcmul(self.offset, images, self.gain)
+
+    def forward(self, images: Tensor) -> Output:
+        features = self.backbone(self.normalise(images)).float()
+        with torch.autocast(features.device.type, enabled=False):
+            return Output(features, self.head(features))
+
+
+class Teacher(nn.Module):
+    """A copy of a classifier that neither learns nor updates its statistics."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.classifier = copy.deepcopy(classifier).requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    @torch.no_grad()
+    def forward(self, images: Tensor) -> Output:
+        return self.classifier(images)

@@ -1,0 +1,48 @@
+"""Classification layers that gain rows as classes arrive."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class Head(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.weight = nn.Parameter(torch.empty(0, width))
+
+    def grow(self, classes: int) -> None:
+        """Add rows for `classes` more classes, keeping the old ones."""
+        self.weight = self._extended(self.weight, classes)
+
+    def _extended(self, old: Tensor, rows: int) -> nn.Parameter:
+        bound = self.width**-0.5
+        new = torch.empty(rows, *old.shape[1:]).uniform_(-bound, bound)
+        return nn.Parameter(torch.cat([old.detach(), new.to(old.device)]))
+
+
+class LinearHead(Head):
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.bias = nn.Parameter(torch.empty(0))
+
+    def grow(self, classes: int) -> None:
+        super().grow(classes)
+        self.bias = self._extended(self.bias, classes)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.linear(features, self.weight, self.bias)
+
+
+class CosineHead(Head):
+    """Cosine similarity times a learned scale (Hou, Pan, Loy, Wang and Lin, 2019)."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.scale = nn.Parameter(torch.ones(()))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.scale * F.linear(F.normalize(features), F.normalize(self.weight))
+
+
+HEADS: dict[str, type[Head]] = {"linear": LinearHead, "cosine": CosineHead}

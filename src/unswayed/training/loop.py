@@ -1,0 +1,165 @@
+"""The training loop."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from itertools import accumulate
+from pathlib import Path
+
+from unswayed import seeds
+from unswayed.core import Batch, Hardware, Phase, Step, Task, Trainable
+from unswayed.errors import DivergedError, Interrupted
+from unswayed.storage import Json
+from unswayed.training.checkpoint import Checkpoint, Position, is_finite
+from unswayed.training.graphs import Replayed
+from unswayed.training.progress import Progress
+from unswayed.training.signals import Signals
+
+SECONDS_BETWEEN_CHECKPOINTS = 30
+
+
+class Trainer:
+    """Takes `learner` through tasks, from wherever the checkpoint in `folder` left off.
+
+    Randomness, data order and learning rate depend only on the seed and the position, and all
+    else is in the learner's state dict. So a resumed run equals an unbroken one to the bit.
+    """
+
+    def __init__(
+        self,
+        learner: Trainable,
+        hardware: Hardware,
+        folder: Path,
+        *,
+        seed: int = 0,
+        graphs: bool = True,
+        quiet: bool = False,
+    ) -> None:
+        self.learner = learner
+        self.hardware = hardware
+        self.seed = seed
+        self.position = Position()
+        self.progress = Progress(folder / "log.jsonl", quiet)
+        self._checkpoint = Checkpoint(folder / "checkpoint.safetensors")
+        self._signals = Signals()
+        self._saved_at = time.monotonic()
+        capturable = vars(type(learner)).get("capturable", False)
+        self._graphs = graphs and capturable and hardware.device.type == "cuda"
+
+    def train(
+        self,
+        tasks: Sequence[Task],
+        evaluate: Callable[[Task], Json] = lambda task: {},
+        stop_after: int | None = None,
+    ) -> Position:
+        """Learn the first `stop_after` tasks, or all, and evaluate after each."""
+        hardware, wanted = self.hardware, tasks[:stop_after]
+        with seeds.preserved(hardware.device), hardware.repeatable(), self._signals.held():
+            self._start(tasks)
+            try:
+                with self.progress.shown():
+                    self._learn(wanted, evaluate)
+            except Interrupted:
+                self._save()
+                raise
+            self._save()
+        return self.position
+
+    def _start(self, tasks: Sequence[Task]) -> None:
+        if not self._checkpoint.path.exists():
+            self._grow(tasks[0])
+            return
+        tensors, self.position = self._checkpoint.read()
+        for task in tasks[: self.position.task + 1]:
+            self._grow(task)
+        self._checkpoint.restore(self.learner, tensors)
+        self.progress.record("resume", task=self.position.task + 1, step=self.position.step)
+        self.progress.say(f"Resuming in task {self.position.task + 1}.")
+
+    def _grow(self, task: Task) -> None:
+        seeds.reseed(self.hardware.device, self.seed, task.index, "grow")
+        self.learner.grow(task)
+        self.hardware.place(self.learner)
+
+    def _learn(self, tasks: Sequence[Task], evaluate: Callable[[Task], Json]) -> None:
+        position = self.position
+        work = [0, *accumulate(self.learner.workload(task) for task in tasks)]
+        for task in tasks[len(position.scores) :]:
+            if task.index > position.task:
+                self._grow(task)
+                position.task, position.phase = task.index, 0
+            phases = self.learner.phases(task)
+            steps = [0, *accumulate(len(phase.batches) for phase in phases)]
+            before, after = work[task.index] / work[-1], work[task.index + 1] / work[-1]
+            share = (after - before) / steps[-1]
+            for phase in phases[position.phase :]:
+                place = f"task {task.index + 1}/{len(tasks)}, {phase.name}"
+                self._run(phase, place, before + share * steps[position.phase], share)
+            self._require_finite()
+            self.learner.eval()
+            with self._signals.released():
+                scores = evaluate(task)
+            position.scores.append(scores)
+
+    def _run(self, phase: Phase, place: str, done: float, share_per_step: float) -> None:
+        position, device, batches = self.position, self.hardware.device, phase.batches
+        seed = seeds.derive(self.seed, position.task, position.phase)
+        step = Step(device)
+
+        def take_step(batch: Batch) -> None:
+            with self.hardware.autocast():
+                phase.step(batch, step)
+
+        take = Replayed(take_step) if self._graphs else take_step
+        self.learner.train(phase.training)
+        with closing(batches.iterate(seed, position.step, device)) as remaining:
+            for batch in remaining:
+                epoch = position.step / batches.steps_per_epoch
+                step.epoch.fill_(math.floor(epoch))
+                for optimiser, rate in phase.rates.items():
+                    optimiser.rate.fill_(rate(epoch))
+                seeds.reseed(device, seed, "step", position.step)
+                take(batch)
+                position.step += 1
+                self.progress.advance(
+                    f"{place}, epoch {math.floor(epoch) + 1}/{batches.epochs}",
+                    done + share_per_step * position.step,
+                )
+                self._after_step(phase, step)
+        position.phase, position.step = position.phase + 1, 0
+
+    def _after_step(self, phase: Phase, step: Step) -> None:
+        epochs, steps_into_epoch = divmod(self.position.step, phase.batches.steps_per_epoch)
+        save_is_due = time.monotonic() - self._saved_at >= SECONDS_BETWEEN_CHECKPOINTS
+        if save_is_due or not steps_into_epoch:
+            losses = step.mean_losses()
+            for name, value in losses.items():
+                if not math.isfinite(value):
+                    raise self._diverged(f"The loss {name!r} became {value}")
+            if not steps_into_epoch:
+                task = self.position.task + 1
+                self.progress.record("epoch", task=task, phase=phase.name, epoch=epochs, **losses)
+                step.reset()
+        self._signals.check()
+        if save_is_due:
+            self._save()
+
+    def _save(self) -> None:
+        self._require_finite()
+        now = time.monotonic()
+        self.position.seconds += now - self._saved_at
+        self._saved_at = now
+        self._checkpoint.save(self.learner, self.position)
+
+    def _require_finite(self) -> None:
+        if not is_finite(self.learner):
+            raise self._diverged("A weight became NaN or infinite")
+
+    def _diverged(self, what: str) -> DivergedError:
+        path = self._checkpoint.path
+        kept = f" The last good checkpoint, {path}, is intact." if path.exists() else ""
+        return DivergedError(
+            f"{what} in task {self.position.task + 1}.{kept} Try a lower training.learning_rate "
+            'or training.precision = "float32", in another run folder.'
+        )
