@@ -70,8 +70,9 @@ def _opened(file: str | Path | IO[bytes]) -> Iterator[ImageFile]:
     """Opens `file`, and names it in whatever goes wrong while it is open."""
     name = file if isinstance(file, str | Path) else getattr(file, "name", "the image")
     try:
-        with Image.open(file, formats=FORMATS) as stored:
-            yield stored
+        # Given a path, Pillow maps uncompressed TIFFs into memory and scrambles rotated ones.
+        with Path(file).open("rb") if isinstance(file, str | Path) else nullcontext(file) as stream:
+            yield Image.open(stream, formats=FORMATS)
     except Image.DecompressionBombError as error:
         raise UnswayedError(
             f"Cannot read {name}: it has over {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels. "
