@@ -79,7 +79,7 @@ def write_tensors(path: Path, tensors: Mapping[str, "Tensor"], notes: Json | Non
         for name, tensor in tensors.items()
     }
     text = json.dumps(notes or {})
-    metadata = {"format": str(FORMAT), "notes": text, "sha256": _checksum(plain, text)}
+    metadata = {"format": str(FORMAT), "notes": text, "sha256": checksum(plain, text)}
     write_bytes(path, safetensors.torch.save(plain, metadata))
 
 
@@ -94,7 +94,7 @@ def read_tensors(
             metadata = file.metadata()
             _check_version(path, int(metadata["format"]))
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if _checksum(tensors, metadata["notes"]) != metadata["sha256"]:
+        if checksum(tensors, metadata["notes"]) != metadata["sha256"]:
             raise ValueError("wrong checksum")
     except OSError as error:
         raise UnswayedError(f"Cannot read {path}: {error}. {cure}") from error
@@ -103,13 +103,13 @@ def read_tensors(
     return tensors, json.loads(metadata["notes"])
 
 
-def _checksum(tensors: Mapping[str, "Tensor"], notes: str) -> str:
+def checksum(tensors: Mapping[str, "Tensor"], notes: str) -> str:
     import torch
 
     digest = hashlib.sha256(notes.encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name}{tensor.dtype}{list(tensor.shape)}".encode())
-        digest.update(tensor.flatten().view(torch.uint8).numpy().data)
+        digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 

@@ -1,0 +1,1 @@
+"""Streams of tasks, their published protocols and their scoring."""

@@ -1,0 +1,112 @@
+"""The subcommands. Their signatures and docstrings are the help."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from tyro.conf import UseAppendAction, arg
+
+from unswayed import catalog
+from unswayed.errors import UnswayedError
+
+Name = Annotated[str, arg(metavar="NAME")]
+
+
+def demo(out: Path = Path("runs/demo")) -> None:
+    """Compare fine-tuning with LwP on a sample of MNIST, offline, in about two minutes.
+
+    Args:
+        out: The folder for the two runs and their report.
+    """
+    from unswayed.cli.display import show
+    from unswayed.experiment.demo import demo
+
+    show(demo(out), out / "report.html")
+
+
+def list_names() -> None:
+    """List the methods, benchmarks and backbones."""
+    for table in (catalog.METHODS, catalog.BENCHMARKS, catalog.BACKBONES):
+        print(f"{table.kind.capitalize()}s")
+        for name, entry in table.entries.items():
+            print(f"  {name:<20}{entry.summary}")
+
+
+def run(
+    benchmark: Annotated[str, arg(metavar="BENCHMARK")],
+    /,
+    method: Name,
+    data: Path | None = None,
+    scale: Annotated[str | None, arg(metavar="{smoke,small,paper}")] = None,
+    seed: int = 0,
+    out: Path | None = None,
+    backbone: Annotated[str | None, arg(metavar="NAME")] = None,
+    epochs: int | None = None,
+    bias: float | None = None,
+    stop_after: Annotated[int | None, arg(metavar="TASKS")] = None,
+    config: Annotated[Path | None, arg(metavar="FILE.toml")] = None,
+    assignments: Annotated[
+        list[str], UseAppendAction, arg(name="set", metavar="TABLE.NAME=VALUE")
+    ] = [],  # noqa: B006
+    device: Name = "auto",
+) -> None:
+    """Train a method on a benchmark. The same command resumes the run, or shows its result.
+
+    Args:
+        benchmark: A name from `unswayed list`.
+        method: A name from `unswayed list`.
+        data: The data set's folder. Without it, MNIST and CIFAR are downloaded once.
+        scale: Seconds, minutes or the published protocol. Without it: paper on a GPU, else small.
+        seed: Decides the initial weights, the order of batches and all noise.
+        out: The run folder. Without it: under runs/, named after the settings.
+        backbone: A name from `unswayed list`.
+        epochs: Epochs for every task.
+        bias: The share, from 0 to 1, of each class that carries its aligned bias value.
+        stop_after: Stop after this many tasks. The command without it carries on.
+        config: A file of further settings.
+        assignments: One setting, over the file's: for example method.buffer=2000.
+        device: auto, cpu, mps, cuda or cuda:N.
+    """
+    catalog.BENCHMARKS.check(benchmark)
+    catalog.METHODS.check(method)
+    from unswayed.cli.display import show
+    from unswayed.experiment.run import run
+    from unswayed.experiment.settings import overlay, read_config
+
+    settings = read_config(config) if config else {}
+    for assignment in assignments:
+        settings = overlay(settings, _parse_assignment(assignment))
+    result = run(
+        benchmark, method, data=data, scale=scale, seed=seed, out=out, backbone=backbone,
+        epochs=epochs, bias=bias, stop_after=stop_after, config=settings, device=device,
+    )  # fmt: skip
+    show([result], result.report)
+
+
+def report(
+    runs: Annotated[list[Path], arg(metavar="RUN [RUN ...]")], /, out: Path = Path("report.html")
+) -> None:
+    """Write one self-contained page on runs, with mean and deviation over seeds.
+
+    Args:
+        runs: Run folders, or folders of run folders.
+        out: The HTML file to write.
+    """
+    from unswayed.report.page import write_report
+
+    write_report(runs, out)
+    print(f"Report: {out}")
+
+
+def _parse_assignment(assignment: str) -> dict[str, Any]:
+    """`table.name=value`, where the value is TOML or else plain text."""
+    key, equals, text = assignment.partition("=")
+    table, dot, name = key.strip().partition(".")
+    if not (equals and dot):
+        raise UnswayedError(
+            f"--set takes TABLE.NAME=VALUE, such as training.epochs=5, not {assignment!r}."
+        )
+    try:
+        return {table: {name: tomllib.loads(f"value = {text}")["value"]}}
+    except tomllib.TOMLDecodeError:
+        return {table: {name: text}}

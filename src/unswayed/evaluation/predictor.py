@@ -1,0 +1,41 @@
+"""Running a model over examples."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from unswayed.core import Hardware
+from unswayed.data.examples import Examples
+
+PIXELS_PER_BATCH = {"cpu": 2**16, "cuda": 2**21, "mps": 2**19}
+"""On a CPU, a batch whose feature maps fit the cache is fastest."""
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """`predict` maps uint8 images to a score per class. Its modules must be in evaluation mode."""
+
+    predict: Callable[[Tensor], Tensor]
+    hardware: Hardware
+
+    def batch_size(self, size: tuple[int, ...]) -> int:
+        return max(8, PIXELS_PER_BATCH[self.hardware.device.type] // math.prod(size))
+
+    @torch.no_grad()
+    def scores(self, batches: Iterable[Tensor]) -> Iterable[Tensor]:
+        for images in batches:
+            for part in images.to(self.hardware.device).split(self.batch_size(images.shape[2:])):
+                with self.hardware.autocast():
+                    scores = self.predict(part)
+                yield scores
+
+    def labels(self, examples: Examples) -> Tensor:
+        """The predicted label of each example, on the CPU."""
+        batches = examples.in_order(self.batch_size(examples.source.size), self.hardware.device)
+        return torch.cat([scores.argmax(1) for scores in self.scores(batches)]).cpu()
+
+    def hits(self, examples: Examples) -> Tensor:
+        return self.labels(examples) == examples.labels

@@ -1,0 +1,132 @@
+"""One method on one benchmark: train, evaluate, and write the run folder."""
+
+import platform
+import time
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from unswayed import __version__, seeds, storage
+from unswayed.benchmarks.benchmark import Benchmark, Data
+from unswayed.catalog import BENCHMARKS
+from unswayed.core import Hardware, Method, Task
+from unswayed.evaluation.predictor import Predictor
+from unswayed.experiment import folder as run_folder
+from unswayed.experiment.result import Result
+from unswayed.experiment.settings import Settings
+from unswayed.networks.saved import build_classifier, save_model
+from unswayed.report.page import write_report
+from unswayed.report.samples import write_samples
+from unswayed.storage import Json
+from unswayed.training import Trainer
+from unswayed.training.checkpoint import Position
+
+
+class Experiment:
+    """Constructing one reads the data and builds the method, so mistakes show before any write."""
+
+    def __init__(
+        self, settings: Settings, data: Data, hardware: Hardware, backbone: nn.Module | None = None
+    ) -> None:
+        self.settings = settings
+        self.hardware = hardware
+        self.benchmark: Benchmark = BENCHMARKS.load(settings.benchmark_name)(
+            settings.benchmark, data
+        )
+        self.method = self._build_method(backbone)
+        self.predictor = Predictor(self.method.predict, hardware)
+        # A user's backbone may branch in Python, which a CUDA graph would freeze.
+        self._graphs = backbone is None
+        merge = self.method.sees_all_tasks
+        self.tasks = [self.benchmark.merged()] if merge else self.benchmark.tasks
+
+    def run(self, folder: Path, stop_after: int | None = None, quiet: bool = False) -> Result:
+        with run_folder.claimed(folder):
+            self._settle(folder)
+            if (folder / "results.json").exists():
+                result = Result.read(folder)
+                if len(result.accuracy_matrix) >= len(self.tasks[:stop_after]):
+                    return self._reported(result) if not result.report.exists() else result
+            trainer = Trainer(
+                self.method,
+                self.hardware,
+                folder,
+                seed=self.settings.seed,
+                graphs=self._graphs,
+                quiet=quiet,
+            )
+            position = trainer.train(
+                self.tasks, lambda task: self._score(task, trainer), stop_after
+            )
+            self._write(folder, position)
+            return self._reported(Result.read(folder))
+
+    def _build_method(self, backbone: nn.Module | None) -> Method:
+        settings, cpu = self.settings, torch.device("cpu")
+        with seeds.preserved(cpu):
+            seeds.reseed(cpu, settings.seed, "construct")
+            network = settings.network
+            classifier = build_classifier(
+                network.backbone if backbone is None else backbone,
+                self.benchmark.inputs,
+                network.head,
+            )
+            return settings.method_class(classifier, settings.training, settings.method)
+
+    def _settle(self, folder: Path) -> None:
+        data = self.benchmark.fingerprint()
+
+        def differences(stored: Json) -> list[str]:
+            found = self.settings.differences(stored["settings"])
+            return found or ["it was trained on other images"] * (stored["data"] != data)
+
+        run_folder.settle(folder, {"settings": self.settings.to_json(), "data": data}, differences)
+
+    def _score(self, task: Task, trainer: Trainer) -> Json:
+        merged = self.method.sees_all_tasks
+        learned = range(len(self.benchmark.tasks)) if merged else range(task.index, task.index + 1)
+        score = self.benchmark.score(self.predictor, learned) | {"learned": learned.stop}
+        name, value = next(iter(score["curves"].items()))
+        trainer.progress.record("evaluation", task=task.index + 1, **score["curves"])
+        trainer.progress.say(
+            f"Task {task.index + 1}/{len(self.tasks)}: {name.replace('_', ' ')} {value:.2f}%"
+        )
+        return score
+
+    def _write(self, folder: Path, position: Position) -> None:
+        """results.json goes last: its presence means that the rest is there."""
+        scores, network = position.scores, self.settings.network
+        started = time.monotonic()
+        self.method.eval()
+        metrics, details = self.benchmark.summarise(scores, self.predictor)
+        for stale in ("results.json", "report.html"):
+            (folder / stale).unlink(missing_ok=True)
+        save_model(folder / "model", self.method.classifier, network.backbone, network.head)
+        rows = [task.train for task in self.benchmark.tasks] + [self.benchmark.test]
+        write_samples(folder / "samples.png", rows)
+        settings = self.settings.to_json()
+        record = settings.pop("run") | {
+            "metrics": metrics,
+            "seconds": round(position.seconds + time.monotonic() - started, 1),
+            "tasks": len(self.benchmark.tasks),
+            "tasks_learned": scores[-1]["learned"],
+            "accuracy_matrix": [score["by_task"] for score in scores],
+            "curves": [{"task": score["learned"], **score["curves"]} for score in scores],
+            "kind": self.benchmark.kind,
+            "classes": self.method.classifier.classes,
+            "details": details,
+            "settings": settings,
+            "data": self.benchmark.fingerprint(),
+            "versions": {
+                "unswayed": __version__,
+                "python": platform.python_version(),
+                "torch": torch.__version__,
+            },
+            "hardware": self.hardware.describe(),
+        }
+        storage.write_json(folder / "results.json", record)
+
+    def _reported(self, result: Result) -> Result:
+        write_report([result.folder], result.report)
+        return result

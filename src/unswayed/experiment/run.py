@@ -1,0 +1,116 @@
+"""`unswayed.run`: turns a user's arguments into an experiment, and runs it."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from unswayed.benchmarks.benchmark import Data
+from unswayed.catalog import BACKBONES, METHODS
+from unswayed.core import Hardware, Method
+from unswayed.data.datasets import Datasets
+from unswayed.errors import UnswayedError
+from unswayed.experiment.experiment import Experiment
+from unswayed.experiment.result import Result
+from unswayed.experiment.settings import Settings, overlay, read_config
+from unswayed.networks.saved import backbone_name
+from unswayed.storage import Json
+
+StrPath = str | os.PathLike[str]
+
+
+def run(
+    benchmark: str,
+    method: str | type[Method],
+    *,
+    data: StrPath | Datasets | None = None,
+    scale: str | None = None,
+    seed: int = 0,
+    out: StrPath | None = None,
+    backbone: str | nn.Module | None = None,
+    epochs: int | None = None,
+    bias: float | None = None,
+    stop_after: int | None = None,
+    config: StrPath | Mapping[str, Any] | None = None,
+    device: str = "auto",
+    quiet: bool = False,
+) -> Result:
+    """Train `method` on `benchmark`, or resume that run, or return its finished result.
+
+    Args:
+        benchmark: A name from `unswayed list`.
+        method: A name from `unswayed list`, or your own subclass of `unswayed.Method`.
+        data: A folder of the data set, or a (train, test) pair of torch data sets.
+        scale: "smoke", "small" or "paper". The default is "paper" on a CUDA GPU, else "small".
+        seed: Decides the initial weights, the order of batches and all noise.
+        out: The run folder. The default is under `runs/`, named after the settings.
+        backbone: A name from `unswayed list`, or a module that gives vectors or feature maps.
+        epochs: Epochs for every task.
+        bias: β, the share of each class that carries its aligned bias value.
+        stop_after: Stop after this many tasks. A later call without it carries on.
+        config: A TOML file, or a mapping of the same form, with any other settings.
+        device: "auto", "cpu", "mps", "cuda" or "cuda:N".
+        quiet: Print no progress.
+    """
+    changes = (
+        dict(config) if isinstance(config, Mapping) else read_config(Path(config)) if config else {}
+    )
+    arguments = {
+        "benchmark": {"bias": bias},
+        "network": {
+            "backbone": backbone_name(backbone) if isinstance(backbone, nn.Module) else backbone
+        },
+        "training": {"epochs": epochs, "later_epochs": epochs},
+    }
+    for table, values in arguments.items():
+        if given := {name: value for name, value in values.items() if value is not None}:
+            changes = overlay(changes, {table: given})
+    if stop_after is not None and stop_after < 1:
+        raise UnswayedError(f"--stop-after cannot be {stop_after}. Give 1 or more tasks.")
+
+    scale = scale or ("paper" if Hardware.choose(device).device.type == "cuda" else "small")
+    settings = Settings.resolve(benchmark, _method_class(method), scale, seed, changes)
+    if not isinstance(backbone, nn.Module):
+        BACKBONES.check(settings.network.backbone)
+    experiment = Experiment(
+        settings,
+        _checked(data),
+        Hardware.choose(device, settings.training.precision),
+        backbone if isinstance(backbone, nn.Module) else None,
+    )
+    folder = _default_folder(settings, changes) if out is None else Path(out).expanduser()
+    return experiment.run(folder, stop_after, quiet)
+
+
+def _method_class(method: str | type[Method]) -> type[Method]:
+    if isinstance(method, str):
+        return METHODS.load(method)
+    if not (isinstance(method, type) and issubclass(method, Method)):
+        raise UnswayedError("A method is a name, or a subclass (not an instance) of Method.")
+    return method
+
+
+def _checked(data: StrPath | Datasets | None) -> Data:
+    if isinstance(data, str | os.PathLike):
+        folder = Path(data).expanduser()
+        if not folder.is_dir():
+            problem = "is not a folder" if folder.exists() else "does not exist"
+            raise UnswayedError(f"{folder} {problem}. Give --data the folder of the data set.")
+        return folder
+    if data is not None and not (isinstance(data, tuple | list) and len(data) == 2):
+        raise UnswayedError("data must be a folder, or a (train, test) pair of torch data sets.")
+    return data
+
+
+def _default_folder(settings: Settings, changes: Json) -> Path:
+    method = re.sub(r"\W+", "-", settings.method_name)
+    name = f"{settings.benchmark_name}-{method}-{settings.scale}-seed{settings.seed}"
+    if changes:
+        text = json.dumps(changes, sort_keys=True, default=str)
+        name += f"-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+    return Path("runs", name)

@@ -1,0 +1,8 @@
+"""Joint training: one model on all tasks at once, the upper bound of the LwP paper's Figure 2."""
+
+from unswayed.core import Method
+
+
+class Joint(Method):
+    capturable = True
+    sees_all_tasks = True
