@@ -25,11 +25,8 @@ def motion_blur(scene: Scene, radius: float, sigma: float) -> Array:
 
 def zoom_blur(scene: Scene, last: float, step: float) -> Array:
     """The mean of the image and its zooms by 1, 1 + step, ..., last."""
-    image, zooms = scene.levels, round((last - 1) / step)
-    total = 2 * image
-    for index in range(1, zooms + 1):
-        total += zoom(image, 1 + index * step)
-    return total / (zooms + 2)
+    image, factors = scene.levels, np.arange(1, last + step / 2, step).tolist()
+    return sum((zoom(image, factor) for factor in factors), image) / (len(factors) + 1)
 
 
 def glass_blur(scene: Scene, sigma: float, reach: int, passes: int) -> Array:

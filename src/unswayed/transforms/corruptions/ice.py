@@ -41,7 +41,7 @@ def _texture(random: np.random.Generator) -> Array:
     crystals = ferns.astype(np.float32)
     haze = cv2.resize(random.standard_normal((9, 9)), (SIDE, SIDE), interpolation=cv2.INTER_CUBIC)
     grain = random.standard_normal((SIDE, SIDE))
-    layers = ((1, crystals), (0.3, smooth(crystals, 4)), (0.65, haze), (0.3, grain))
+    layers = ((1, crystals), (0.3, smooth(crystals, 4)), (0.65, haze), (0.4, grain))
     return _standardise(np.sum([weight * _standardise(layer) for weight, layer in layers], axis=0))
 
 

@@ -72,7 +72,7 @@ def _paint(cover: Array, colour: tuple[int, int, int]) -> Array:
 def _lit_drops(depth: Array) -> Array:
     """Shade drops as if lit from one corner, from 0 to 1."""
     inland = cv2.distanceTransform(255 - cv2.Canny(depth, 50, 150), cv2.DIST_L2, 5)
-    relief = cv2.equalizeHist(quantise(cv2.blur(np.minimum(inland, 20), (3, 3))))
+    relief = cv2.equalizeHist(cv2.blur(np.minimum(inland, 20), (3, 3)).astype(np.uint8))
     shine = cv2.blur(cv2.filter2D(relief, -1, EMBOSS), (3, 3)).astype(np.float32) * depth
     return shine / max(1, shine.max())
 
