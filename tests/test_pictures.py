@@ -1,6 +1,8 @@
 import io
 import struct
+import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -150,3 +152,18 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path, read):
     (tmp_path / "vast.png").write_bytes(content)
     with pytest.raises(UnswayedError, match=r"vast\.png: it has over 178,956,970 pixels"):
         read(tmp_path / "vast.png")
+
+
+def test_large_pictures_share_one_thread_and_their_faults_are_named(monkeypatch):
+    threads, decode = set(), pictures._decode
+    monkeypatch.setattr(pictures, "_LARGE_PIXELS", 1000)
+    monkeypatch.setattr(
+        pictures, "_decode", lambda *args: threads.add(threading.current_thread()) or decode(*args)
+    )
+    content = encoded(NOISE, "PNG")
+    with ThreadPoolExecutor(4) as pool:
+        assert all(np.array_equal(pixels, NOISE) for pixels in pool.map(shown, [content] * 8))
+    shown(encoded(NOISE, "JPEG", progressive=True), least_side=8)
+    with pytest.raises(UnswayedError, match="truncated"):
+        shown(content[:2000])
+    assert len(threads) == 1

@@ -2,9 +2,10 @@
 
 import os
 import struct
-import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
 from pathlib import Path
 from typing import IO
 
@@ -16,10 +17,7 @@ from unswayed.errors import UnswayedError
 
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 
-# Pictures this large are decoded one at a time, so that many threads cannot exhaust memory.
 _LARGE_PIXELS = 8_000_000
-_large_decode = threading.Lock()
-
 _JPEG_END = b"\xff\xd9"
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -40,16 +38,14 @@ def read_picture(file: str | Path | IO[bytes], least_side: int | None = None) ->
     The size limit is Pillow's, 179 million pixels, and is checked before decoding.
     """
     with _opened(file) as stored:
+        whole = stored.size
         if least_side:
             stored.draft(None, (least_side, least_side))
-        with _large_decode if stored.width * stored.height > _LARGE_PIXELS else nullcontext():
-            stored.load()
-            turn = _turn_upright(stored)
-            picture = _in_rgb(stored)
-            if least_side and min(picture.size) >= 2 * least_side:
-                picture = picture.reduce(min(picture.size) // least_side)
-            picture.info = {}
-            return picture if turn is None else picture.transpose(turn)
+        # A progressive JPEG is buffered at its full size, however small it comes out.
+        width, height = whole if stored.info.get("progressive") else stored.size
+        if width * height <= _LARGE_PIXELS:
+            return _decode(stored, least_side)
+        return _thread_for_large(os.getpid()).submit(_decode, stored, least_side).result()
 
 
 def check_picture(path: Path) -> None:
@@ -88,6 +84,25 @@ def _opened(file: str | Path | IO[bytes]) -> Iterator[ImageFile]:
     except Exception as error:  # Pillow's decoders raise many kinds on damaged input
         cause = getattr(error, "strerror", None) or f"it is truncated or damaged ({error})"
         raise UnswayedError(f"Cannot read {name}: {cause}. Replace or remove it.") from error
+
+
+@cache
+def _thread_for_large(process: int) -> ThreadPoolExecutor:
+    """Bounds memory. A lock would not, because glibc keeps what each thread frees for that thread.
+
+    There is one for each process, since threads do not survive a fork.
+    """
+    return ThreadPoolExecutor(1, "unswayed-large")
+
+
+def _decode(stored: ImageFile, least_side: int | None) -> Image.Image:
+    stored.load()
+    turn = _turn_upright(stored)
+    picture = _in_rgb(stored)
+    if least_side and min(picture.size) >= 2 * least_side:
+        picture = picture.reduce(min(picture.size) // least_side)
+    picture.info = {}
+    return picture if turn is None else picture.transpose(turn)
 
 
 def _turn_upright(stored: Image.Image) -> Image.Transpose | None:
