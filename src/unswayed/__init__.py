@@ -10,14 +10,16 @@ if TYPE_CHECKING:
     from unswayed.experiment.result import Result
     from unswayed.experiment.run import run
     from unswayed.networks.saved import load_model
+    from unswayed.transforms.corruptions import corrupt
 
 __version__ = "0.1.0"
-__all__ = ["Method", "Result", "UnswayedError", "load_model", "run"]
+__all__ = ["Method", "Result", "UnswayedError", "corrupt", "load_model", "run"]
 
 # Imported on first use, so that `unswayed --help` does not wait for torch.
 _HOMES = {
     "Method": "core",
     "Result": "experiment.result",
+    "corrupt": "transforms.corruptions",
     "load_model": "networks.saved",
     "run": "experiment.run",
 }

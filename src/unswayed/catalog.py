@@ -41,6 +41,10 @@ METHODS = Table(
         "er": Entry("er:ExperienceReplay", "Experience replay from a reservoir of images"),
         "lwf": Entry("lwf:LwF", "Learning without Forgetting: distils the previous model"),
         "lwp": Entry("lwp:LwP", "Learning without Prejudices: feature GAN and self-supervision"),
+        "ccil": Entry("ccil:Ccil", "Exemplars, distillation and a softmax of the new classes"),
+        "shape-texture": Entry(
+            "shape_texture:ShapeTexture", "CCIL with stylised copies of each image"
+        ),
     },
 )
 
@@ -51,6 +55,10 @@ BENCHMARKS = Table(
         "biased-mnist": Entry(
             "biased_mnist:BiasedMnist", "Ten tasks of digits, each with other background colours"
         ),
+        "cifar100": Entry("cifar100:Cifar100", "50 classes of CIFAR-100, then the rest in steps"),
+        "imagenet100": Entry("imagenet:ImageNet100", "The same with 100 classes of ImageNet"),
+        "imagenet1000": Entry("imagenet:ImageNet1000", "The same with all of ImageNet"),
+        "pacs": Entry("pacs:Pacs", "3 + 2 + 2 classes of photos, tested on art and sketches too"),
     },
 )
 
@@ -61,5 +69,12 @@ BACKBONES = Table(
         "pooled-cnn": Entry("convnets:pooled_cnn", "A cheap four-layer CNN, for two cores"),
         "simple-cnn": Entry("convnets:simple_cnn", "The LwP paper's network for Biased MNIST"),
         "resnet18": Entry("resnets:resnet18", "ResNet-18 with a 3×3 stem, as in the LwP paper"),
+        "resnet18-imagenet": Entry("resnets:resnet18_imagenet", "The standard ResNet-18"),
+        "resnet18-pretrained": Entry(
+            "pretrained:PretrainedResnet18", "The same, trained on ImageNet"
+        ),
+        "resnet32": Entry("resnets:resnet32", "ResNet-32, for 32-pixel images"),
+        "vit": Entry("transformers:vit", "A vision transformer with a convolutional stem"),
+        "vit-tiny": Entry("transformers:vit_tiny", "A small one, for 32-pixel images"),
     },
 )

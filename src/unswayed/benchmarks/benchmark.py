@@ -2,13 +2,15 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
 from unswayed.core import Options, Task
-from unswayed.data.datasets import Datasets
-from unswayed.data.examples import Examples
+from unswayed.data.datasets import Datasets, read_datasets
+from unswayed.data.examples import Collection, Examples, Source
+from unswayed.data.published import Published
+from unswayed.errors import UnswayedError
 from unswayed.evaluation.predictor import Predictor
 from unswayed.networks.classifier import Inputs
 from unswayed.storage import Json
@@ -26,6 +28,8 @@ class Benchmark(ABC):
     inputs: Inputs
     tasks: list[Task]
     test: Examples
+    notes: tuple[str, ...] = ()
+    """Departures from the published protocol that the data forced, for the report."""
 
     @abstractmethod
     def __init__(self, config: Config, data: Data) -> None: ...
@@ -46,14 +50,38 @@ class Benchmark(ABC):
         train = Examples.join([task.train for task in self.tasks])
         return Task(0, self.tasks[-1].classes, train, horizon=1)
 
+    def held_out(self) -> list[Examples]:
+        return [self.test]
+
+    @cached_property
     def fingerprint(self) -> str:
         """A digest of the images and labels, to notice a run being resumed on other data."""
-        return digest([self.merged().train, self.test])
+        digest = hashlib.sha256()
+        for source in self._sources():
+            digest.update(source.fingerprint().encode())
+        for examples in (self.merged().train, *self.held_out()):
+            digest.update(examples.labels.numpy().tobytes())
+        return digest.hexdigest()[:16]
+
+    def check_files(self) -> None:
+        """Name unreadable images now, rather than hours into training."""
+        faults = [why for source in self._sources() for why in source.damaged().values()]
+        if faults:
+            more = f"\n…and {len(faults) - 20:,} more." if len(faults) > 20 else ""
+            raise UnswayedError("\n".join(faults[:20]) + more)
+
+    def _sources(self) -> list[Source]:
+        return list(dict.fromkeys(e.source for e in (self.tasks[0].train, *self.held_out())))
 
 
-def digest(sets: Iterable[Examples]) -> str:
-    combined = hashlib.sha256()
-    for examples in sets:
-        combined.update(examples.source.fingerprint().encode())
-        combined.update(examples.labels.numpy().tobytes())
-    return combined.hexdigest()[:16]
+def read_collection(published: Published, data: Data) -> Collection:
+    """The published data set, or the user's own torch data sets in its place."""
+    return published.read(data) if data is None or isinstance(data, Path) else read_datasets(*data)
+
+
+def require_folder(data: Data, contents: str) -> Path:
+    if not isinstance(data, Path):
+        raise UnswayedError(
+            f"This benchmark cannot download its images. Give --data the folder of {contents}."
+        )
+    return data

@@ -48,7 +48,7 @@ class BiasedBenchmark(Benchmark):
         if len(learned) > 1:  # a joint model has no one bias to be aligned with
             return score
         latest = learned[0]
-        aligned = self.biases[latest].aligned[self.test.labels] == self.test.groups
+        aligned = self.biases[latest].aligned[self.test.labels] == self.test.known_groups
         for name, chosen in (("aligned_accuracy", aligned), ("conflicting_accuracy", ~aligned)):
             if chosen.any():
                 curves[name] = metrics.accuracy(hits[chosen])
@@ -83,9 +83,8 @@ class BiasedBenchmark(Benchmark):
         return summary, details
 
     def _counts(self, examples: Examples) -> Tensor:
-        assert examples.groups is not None
         shape = len(self.tasks[0].classes), len(self.group_names)
-        return metrics.group_counts(examples.labels, examples.groups, shape)
+        return metrics.group_counts(examples.labels, examples.known_groups, shape)
 
 
 def plant_bias(

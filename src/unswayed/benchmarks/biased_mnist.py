@@ -1,6 +1,5 @@
 """Biased MNIST (Jeon et al., 2023): white digits on a colour that gives the class away."""
 
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -9,11 +8,10 @@ from pydantic import Field
 from torch import Tensor
 
 from unswayed import seeds
-from unswayed.benchmarks.benchmark import Benchmark, Data
+from unswayed.benchmarks.benchmark import Benchmark, Data, read_collection
 from unswayed.benchmarks.biased import Bias, BiasedBenchmark, plant_bias
 from unswayed.core import Task
-from unswayed.data.datasets import read_datasets
-from unswayed.data.examples import Collection, Examples
+from unswayed.data.examples import Examples
 from unswayed.data.published import MNIST, mnist_sample
 from unswayed.errors import UnswayedError
 from unswayed.networks.classifier import Inputs
@@ -47,7 +45,8 @@ class BiasedMnist(BiasedBenchmark):
     group_names = tuple(COLOURS)
 
     def __init__(self, config: Config, data: Data) -> None:
-        digits = _read(data, config.packaged_sample)
+        packaged = data is None and config.packaged_sample
+        digits = mnist_sample() if packaged else read_collection(MNIST, data)
         classes = torch.arange(len(digits.classes))
         block = config.images_per_task or len(digits.train) // TASKS
         if len(classes) > len(COLOURS) or not 6 <= block <= len(digits.train) // TASKS:
@@ -92,12 +91,6 @@ class BiasedMnist(BiasedBenchmark):
             seeds.generator(STREAM_SEED, "test"),
         )
         self.test = _paint(_ink(test), test.labels, even)
-
-
-def _read(data: Data, packaged_sample: bool) -> Collection:
-    if data is None and packaged_sample:
-        return mnist_sample()
-    return MNIST.read(data) if data is None or isinstance(data, Path) else read_datasets(*data)
 
 
 def _ink(digits: Examples) -> Tensor:

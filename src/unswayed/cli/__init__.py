@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import tyro
 
-from unswayed.cli import commands
+from unswayed.cli import commands, images
 from unswayed.errors import Interrupted, UnswayedError
 
 
@@ -19,6 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 "list": commands.list_names,
                 "run": commands.run,
                 "report": commands.report,
+                "landscape": commands.landscape,
+                "corrupt": images.corrupt,
             },
             prog="unswayed",
             description="Image classifiers that keep learning, and do not lean on shortcuts.",

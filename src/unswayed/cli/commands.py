@@ -43,6 +43,8 @@ def run(
     backbone: Annotated[str | None, arg(metavar="NAME")] = None,
     epochs: int | None = None,
     bias: float | None = None,
+    steps: int | None = None,
+    debias: bool = False,
     stop_after: Annotated[int | None, arg(metavar="TASKS")] = None,
     config: Annotated[Path | None, arg(metavar="FILE.toml")] = None,
     assignments: Annotated[
@@ -62,6 +64,8 @@ def run(
         backbone: A name from `unswayed list`.
         epochs: Epochs for every task.
         bias: The share, from 0 to 1, of each class that carries its aligned bias value.
+        steps: The number of tasks after the first half of the classes.
+        debias: Add shape-texture debiasing to the method.
         stop_after: Stop after this many tasks. The command without it carries on.
         config: A file of further settings.
         assignments: One setting, over the file's: for example method.buffer=2000.
@@ -70,15 +74,17 @@ def run(
     catalog.BENCHMARKS.check(benchmark)
     catalog.METHODS.check(method)
     from unswayed.cli.display import show
+    from unswayed.experiment.presets import overlay
     from unswayed.experiment.run import run
-    from unswayed.experiment.settings import overlay, read_config
+    from unswayed.experiment.settings import read_config
 
     settings = read_config(config) if config else {}
     for assignment in assignments:
         settings = overlay(settings, _parse_assignment(assignment))
     result = run(
         benchmark, method, data=data, scale=scale, seed=seed, out=out, backbone=backbone,
-        epochs=epochs, bias=bias, stop_after=stop_after, config=settings, device=device,
+        epochs=epochs, bias=bias, steps=steps, debias=debias,
+        stop_after=stop_after, config=settings, device=device,
     )  # fmt: skip
     show([result], result.report)
 
@@ -96,6 +102,31 @@ def report(
 
     write_report(runs, out)
     print(f"Report: {out}")
+
+
+def landscape(
+    runs: Annotated[list[Path], arg(metavar="RUN [RUN ...]")],
+    /,
+    data: Path | None = None,
+    out: Path = Path("landscape.png"),
+    points: int = 21,
+    images: int = 1000,
+    device: Name = "auto",
+) -> None:
+    """Draw the loss around each run's final weights, and add it to the runs' reports.
+
+    Args:
+        runs: Run folders, or folders of run folders, on one stream.
+        data: The folder of the data set that they were trained on.
+        out: The figure: a .png, .svg or .pdf file.
+        points: How many distances to measure, from -1 to 1.
+        images: How many training images of each task to measure on.
+        device: auto, cpu, mps, cuda or cuda:N.
+    """
+    from unswayed.experiment.landscape import landscape
+
+    landscape(runs, data, out, points, images, device)
+    print(f"Figure: {out}")
 
 
 def _parse_assignment(assignment: str) -> dict[str, Any]:

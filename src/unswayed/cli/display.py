@@ -20,6 +20,7 @@ def show(results: Sequence[Result], report: Path) -> None:
     for name in in_order(first["metrics"], first["kind"]):
         values = (format_value(name, result.metrics.get(name)) for result in results)
         table.add_row(describe(name, first["kind"]).title, *values)
+    table.add_row("Classifier", *(result.record["classifier"] for result in results))
     table.add_row("Seconds", *(f"{result.record['seconds']:.0f}" for result in results))
     console.print(table)
     console.print(f"\nReport: {report}", soft_wrap=True)

@@ -1,7 +1,7 @@
 """Which images each step sees: a function of the seed and the step, so no order is ever saved."""
 
 import math
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import count, tee
@@ -18,6 +18,8 @@ class Batch(NamedTuple):
     images: Tensor
     """uint8 as read; floats in [0, 1] once augmented."""
     labels: Tensor
+    positions: Tensor | None = None
+    """Where each image stands in the phase's examples. Rows appended later have none."""
     replay: "Batch | None" = None
 
     def followed_by(self, other: "Batch") -> "Batch":
@@ -27,7 +29,8 @@ class Batch(NamedTuple):
         )
 
     def tensors(self) -> list[Tensor]:
-        return [self.images, self.labels, *(self.replay.tensors() if self.replay else [])]
+        own = [field for field in self if isinstance(field, Tensor)]
+        return own + (self.replay.tensors() if self.replay else [])
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,8 @@ class Batches:
     epochs: int
     whole: bool = False
     """Drop each epoch's short last batch, unless it is the only one."""
-    replay: Callable[[], Examples] | None = None
-    """Gives, when the phase starts, examples to cycle through beside these."""
+    replay: Examples | None = None
+    """Examples to cycle through beside these, `replay_size` at a time."""
     replay_size: int | None = None
 
     @property
@@ -57,7 +60,7 @@ class Batches:
             if self.replay is None:
                 yield from batches
                 return
-            cycle = Batches(self.replay(), self.replay_size or self.size, len(self), whole=True)
+            cycle = Batches(self.replay, self.replay_size or self.size, len(self), whole=True)
             with closing(cycle._read(seeds.derive(seed, "replay"), start, device)) as replayed:
                 for batch, replay in zip(batches, replayed, strict=False):
                     yield batch._replace(replay=replay)
@@ -70,7 +73,12 @@ class Batches:
         )
         read = self.examples.source.read(requests, device)
         for images, positions in zip(read, for_labels, strict=True):
-            yield Batch(images, self.examples.labels[positions].to(device, non_blocking=True))
+            labels = self.examples.labels[positions]
+            yield Batch(
+                images,
+                labels.to(device, non_blocking=True),
+                positions.to(device, non_blocking=True),
+            )
 
     def _positions(self, seed: int, start: int) -> Iterator[Tensor]:
         first_epoch, skipped = divmod(start, self.steps_per_epoch)

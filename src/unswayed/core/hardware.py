@@ -46,7 +46,8 @@ class Hardware:
             yield
             return
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        mode, memory = torch.get_deterministic_debug_mode(), torch.utils.deterministic
+        memory: Any = torch.utils.deterministic
+        mode = torch.get_deterministic_debug_mode()
         fills = memory.fill_uninitialized_memory
         torch.set_deterministic_debug_mode(mode or "warn")
         memory.fill_uninitialized_memory = False

@@ -1,7 +1,7 @@
 """What a method hands to the training loop, and what the loop hands back at each step."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -29,14 +29,12 @@ class Step:
             self._totals[name] = torch.zeros(2, device=self.device)
         self._totals[name] += nn.functional.pad(loss.detach().float().view(1), (0, 1), value=1)
 
-    def mean_losses(self) -> dict[str, float]:
-        """Each loss's mean since `reset`. Waits for the device."""
+    def take_mean_losses(self) -> dict[str, float]:
+        """Each loss's mean since the last call. Waits for the device."""
         totals = {name: pair.tolist() for name, pair in self._totals.items()}
-        return {name: total / count for name, (total, count) in totals.items() if count}
-
-    def reset(self) -> None:
         for pair in self._totals.values():
             pair.zero_()
+        return {name: total / count for name, (total, count) in totals.items() if count}
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,14 @@ class Phase:
     """Whether modules are in training mode."""
 
 
+@dataclass(frozen=True)
+class Action:
+    """A phase with no batches and no optimiser. It runs once, in evaluation mode."""
+
+    name: str
+    run: Callable[[], None]
+
+
 class Trainable(nn.Module, ABC):
     """Anything that the loop trains. All that outlives a step must be in its state dict."""
 
@@ -63,8 +69,11 @@ class Trainable(nn.Module, ABC):
         """Allocate what `task` needs, without reading its images. Resuming calls this again."""
 
     @abstractmethod
-    def phases(self, task: Task) -> list[Phase]:
-        """What to run for `task`, in order. Listing it changes nothing."""
+    def phases(self, task: Task) -> Sequence[Phase | Action]:
+        """What to run for `task`, in order. Listing it changes nothing.
+
+        It is listed again before each phase, so one may use what an earlier one chose.
+        """
 
     def workload(self, task: Task) -> float:
         """How long `task` takes beside the other tasks, for the estimate of time remaining."""

@@ -27,6 +27,7 @@ class Recipe(Options):
     later_milestones: tuple[PositiveInt, ...] | None = None
     crop_padding: NonNegativeInt = 0
     flip: bool = False
+    distort: bool = False
     precision: Literal["auto", "float32"] = "auto"
 
     def for_task(self, index: int) -> "Recipe":
@@ -48,8 +49,9 @@ class Recipe(Options):
             rate /= 10 ** sum(finished >= milestone for milestone in self.milestones)
         return rate * epoch / self.warmup_epochs if epoch < self.warmup_epochs else rate
 
-    def optimiser_for(self, classifier: Classifier) -> Optimiser:
-        arguments = classifier.backbone.parameters(), self.learning_rate, self.weight_decay
+    def optimiser_for(self, classifier: Classifier, head_only: bool = False) -> Optimiser:
+        backbone = () if head_only else classifier.backbone.parameters()
+        arguments = backbone, self.learning_rate, self.weight_decay
         decoupled = self.optimiser == "adamw"
         optimiser = (
             Sgd(*arguments) if self.optimiser == "sgd" else Adam(*arguments, decoupled=decoupled)

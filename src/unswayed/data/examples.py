@@ -3,7 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -34,24 +34,31 @@ class Source(ABC):
     def fingerprint(self) -> str:
         """A digest that changes with the images, and not with where they are stored."""
 
+    def damaged(self) -> dict[int, str]:
+        """The rows that cannot be read, each with a message that names its file."""
+        return {}
+
 
 class Pixels(Source):
-    """Images held as one tensor, which moves to the device on first use and stays there."""
+    """Images held as one tensor, which is copied to a device on first use and stays there."""
 
     def __init__(self, images: Tensor) -> None:
         self._by_pixel = images.permute(0, 2, 3, 1).contiguous()
+        self._on: dict[torch.device, Tensor] = {}
         self.size = (images.shape[2], images.shape[3])
 
     def __len__(self) -> int:
         return len(self._by_pixel)
 
     def read(self, requests: Iterable[Request], device: torch.device) -> Iterator[Tensor]:
-        self._by_pixel = pixels = self._by_pixel.to(device)
+        if device not in self._on:
+            self._on[device] = self._by_pixel.to(device)
         for rows, _ in requests:
-            yield pixels.index_select(0, rows.to(device, non_blocking=True)).permute(0, 3, 1, 2)
+            chosen = self._on[device].index_select(0, rows.to(device, non_blocking=True))
+            yield chosen.permute(0, 3, 1, 2)
 
     def fingerprint(self) -> str:
-        return hashlib.sha256(self._by_pixel.cpu().numpy().data).hexdigest()
+        return hashlib.sha256(self._by_pixel.numpy().data).hexdigest()
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +99,12 @@ class Examples:
         groups = None if self.groups is None else self.groups[which]
         return Examples(self.source, self.rows[which], self.labels[which], groups)
 
+    @property
+    def known_groups(self) -> Tensor:
+        if self.groups is None:
+            raise ValueError("these examples have no groups")
+        return self.groups
+
     def in_order(self, batch_size: int, device: torch.device) -> Iterator[Tensor]:
         """The images as they are for testing, a batch at a time."""
         batches = self.rows.split(batch_size) if len(self) else ()
@@ -109,3 +122,9 @@ class Collection:
     train: Examples
     test: Examples
     classes: tuple[str, ...]
+
+    def reordered(self, order: Sequence[int]) -> "Collection":
+        """With class `order[i]` renumbered as i."""
+        label_of = torch.tensor(order).argsort()
+        train, test = (replace(e, labels=label_of[e.labels]) for e in (self.train, self.test))
+        return Collection(train, test, tuple(self.classes[old] for old in order))

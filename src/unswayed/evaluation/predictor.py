@@ -32,10 +32,12 @@ class Predictor:
                     scores = self.predict(part)
                 yield scores
 
-    def labels(self, examples: Examples) -> Tensor:
-        """The predicted label of each example, on the CPU."""
-        batches = examples.in_order(self.batch_size(examples.source.size), self.hardware.device)
+    def batches(self, examples: Examples) -> Iterable[Tensor]:
+        return examples.in_order(self.batch_size(examples.source.size), self.hardware.device)
+
+    def labels(self, batches: Iterable[Tensor]) -> Tensor:
+        """The predicted label of each image, on the CPU."""
         return torch.cat([scores.argmax(1) for scores in self.scores(batches)]).cpu()
 
     def hits(self, examples: Examples) -> Tensor:
-        return self.labels(examples) == examples.labels
+        return self.labels(self.batches(examples)) == examples.labels

@@ -10,7 +10,7 @@ from torch import nn
 from unswayed import __version__, seeds, storage
 from unswayed.benchmarks.benchmark import Benchmark, Data
 from unswayed.catalog import BENCHMARKS
-from unswayed.core import Hardware, Method, Task
+from unswayed.core import Debiasing, Hardware, Method, Task
 from unswayed.evaluation.predictor import Predictor
 from unswayed.experiment import folder as run_folder
 from unswayed.experiment.result import Result
@@ -59,6 +59,8 @@ class Experiment:
             position = trainer.train(
                 self.tasks, lambda task: self._score(task, trainer), stop_after
             )
+            if self.benchmark.kind == "incremental":
+                trainer.progress.say("Measuring robustness.")
             self._write(folder, position)
             return self._reported(Result.read(folder))
 
@@ -72,10 +74,16 @@ class Experiment:
                 self.benchmark.inputs,
                 network.head,
             )
-            return settings.method_class(classifier, settings.training, settings.method)
+            classifier.backbone.initialise()
+            method = settings.method_class(classifier, settings.training, settings.method)
+            if settings.debiasing is not None:
+                method.debiasing = Debiasing(settings.debiasing, classifier.inputs.size)
+        return method
 
     def _settle(self, folder: Path) -> None:
-        data = self.benchmark.fingerprint()
+        data = self.benchmark.fingerprint
+        if not (folder / run_folder.CONFIG).exists():
+            self.benchmark.check_files()
 
         def differences(stored: Json) -> list[str]:
             found = self.settings.differences(stored["settings"])
@@ -86,7 +94,8 @@ class Experiment:
     def _score(self, task: Task, trainer: Trainer) -> Json:
         merged = self.method.sees_all_tasks
         learned = range(len(self.benchmark.tasks)) if merged else range(task.index, task.index + 1)
-        score = self.benchmark.score(self.predictor, learned) | {"learned": learned.stop}
+        score = self.benchmark.score(self.predictor, learned)
+        score["learned"] = learned.stop
         name, value = next(iter(score["curves"].items()))
         trainer.progress.record("evaluation", task=task.index + 1, **score["curves"])
         trainer.progress.say(
@@ -96,18 +105,19 @@ class Experiment:
 
     def _write(self, folder: Path, position: Position) -> None:
         """results.json goes last: its presence means that the rest is there."""
-        scores, network = position.scores, self.settings.network
+        scores = position.scores
         started = time.monotonic()
         self.method.eval()
         metrics, details = self.benchmark.summarise(scores, self.predictor)
-        for stale in ("results.json", "report.html"):
+        for stale in ("results.json", "report.html", "landscape.json"):
             (folder / stale).unlink(missing_ok=True)
-        save_model(folder / "model", self.method.classifier, network.backbone, network.head)
+        save_model(folder / "model", self.method.deployed, self.settings.network.backbone)
         rows = [task.train for task in self.benchmark.tasks] + [self.benchmark.test]
         write_samples(folder / "samples.png", rows)
         settings = self.settings.to_json()
         record = settings.pop("run") | {
             "metrics": metrics,
+            "classifier": self.method.deployed.kind,
             "seconds": round(position.seconds + time.monotonic() - started, 1),
             "tasks": len(self.benchmark.tasks),
             "tasks_learned": scores[-1]["learned"],
@@ -116,8 +126,9 @@ class Experiment:
             "kind": self.benchmark.kind,
             "classes": self.method.classifier.classes,
             "details": details,
+            "notes": self.benchmark.notes,
             "settings": settings,
-            "data": self.benchmark.fingerprint(),
+            "data": self.benchmark.fingerprint,
             "versions": {
                 "unswayed": __version__,
                 "python": platform.python_version(),

@@ -16,8 +16,9 @@ from unswayed.core import Hardware, Method
 from unswayed.data.datasets import Datasets
 from unswayed.errors import UnswayedError
 from unswayed.experiment.experiment import Experiment
+from unswayed.experiment.presets import overlay
 from unswayed.experiment.result import Result
-from unswayed.experiment.settings import Settings, overlay, read_config
+from unswayed.experiment.settings import Settings, read_config
 from unswayed.networks.saved import backbone_name
 from unswayed.storage import Json
 
@@ -35,6 +36,8 @@ def run(
     backbone: str | nn.Module | None = None,
     epochs: int | None = None,
     bias: float | None = None,
+    steps: int | None = None,
+    debias: bool = False,
     stop_after: int | None = None,
     config: StrPath | Mapping[str, Any] | None = None,
     device: str = "auto",
@@ -52,6 +55,8 @@ def run(
         backbone: A name from `unswayed list`, or a module that gives vectors or feature maps.
         epochs: Epochs for every task.
         bias: β, the share of each class that carries its aligned bias value.
+        steps: T, the number of tasks after the first half of the classes.
+        debias: Add shape-texture debiasing to the method.
         stop_after: Stop after this many tasks. A later call without it carries on.
         config: A TOML file, or a mapping of the same form, with any other settings.
         device: "auto", "cpu", "mps", "cuda" or "cuda:N".
@@ -60,8 +65,8 @@ def run(
     changes = (
         dict(config) if isinstance(config, Mapping) else read_config(Path(config)) if config else {}
     )
-    arguments = {
-        "benchmark": {"bias": bias},
+    arguments: dict[str, Json] = {
+        "benchmark": {"bias": bias, "steps": steps},
         "network": {
             "backbone": backbone_name(backbone) if isinstance(backbone, nn.Module) else backbone
         },
@@ -70,6 +75,8 @@ def run(
     for table, values in arguments.items():
         if given := {name: value for name, value in values.items() if value is not None}:
             changes = overlay(changes, {table: given})
+    if debias:
+        changes = {"debiasing": {}} | changes
     if stop_after is not None and stop_after < 1:
         raise UnswayedError(f"--stop-after cannot be {stop_after}. Give 1 or more tasks.")
 
@@ -79,7 +86,7 @@ def run(
         BACKBONES.check(settings.network.backbone)
     experiment = Experiment(
         settings,
-        _checked(data),
+        checked_data(data),
         Hardware.choose(device, settings.training.precision),
         backbone if isinstance(backbone, nn.Module) else None,
     )
@@ -95,7 +102,7 @@ def _method_class(method: str | type[Method]) -> type[Method]:
     return method
 
 
-def _checked(data: StrPath | Datasets | None) -> Data:
+def checked_data(data: StrPath | Datasets | None) -> Data:
     if isinstance(data, str | os.PathLike):
         folder = Path(data).expanduser()
         if not folder.is_dir():

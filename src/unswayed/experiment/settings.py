@@ -3,15 +3,17 @@
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
 
 from unswayed.benchmarks.benchmark import Benchmark
 from unswayed.catalog import BENCHMARKS, METHODS
-from unswayed.core import Method, Options, Recipe
+from unswayed.core import Debiasing, Method, Options, Recipe
 from unswayed.errors import UnswayedError, unknown_name
+from unswayed.experiment.presets import overlay, preset
 from unswayed.storage import Json
+
+TABLES = ("benchmark", "method", "network", "training", "debiasing")
 
 
 class Network(Options):
@@ -29,12 +31,16 @@ class Settings:
     method: Method.Config
     network: Network
     training: Recipe
+    debiasing: Debiasing.Config | None = None
 
     @classmethod
     def resolve(
         cls, benchmark: str, method: type[Method], scale: str, seed: int, changes: Json
     ) -> "Settings":
-        values = overlay(_preset(benchmark, method, scale), changes)
+        if reason := method.unsuited.get(BENCHMARKS.load(benchmark).kind):
+            raise UnswayedError(f"This method cannot run on {benchmark}: {reason}. Choose another.")
+        _require_tables(changes)
+        values = overlay(preset(benchmark, scale, method, changes), changes)
         return cls(benchmark, method, scale, seed, **_parse(benchmark, method, values))
 
     @property
@@ -58,7 +64,7 @@ class Settings:
         else:
             tables = {name: table for name, table in stored.items() if name != "run"}
             parsed = _parse(self.benchmark_name, self.method_class, tables)
-            stored = stored | {name: t.model_dump(mode="json") for name, t in parsed.items() if t}
+            stored = stored | {name: t.model_dump(mode="json") for name, t in parsed.items()}
         old, new = dict(flatten(stored)), dict(flatten(own))
         return [
             f"{name.removeprefix('run.')} is {old.get(name)!r} there and {new.get(name)!r} here"
@@ -76,45 +82,24 @@ def read_config(path: Path) -> Json:
         raise UnswayedError(f"{path} is not TOML in UTF-8: {error}.") from error
 
 
-def overlay(under: Mapping[str, Any], over: Mapping[str, Any]) -> Json:
-    merged = dict(under)
-    for name, value in over.items():
-        both_tables = isinstance(value, Mapping) and isinstance(under.get(name), Mapping)
-        merged[name] = overlay(under[name], value) if both_tables else value
-    return merged
-
-
 def flatten(tables: Json) -> Iterator[tuple[str, Any]]:
     for table, values in tables.items():
         for name, value in values.items():
             yield f"{table}.{name}", value
 
 
-def _preset(benchmark: str, method: type[Method], scale: str) -> Json:
-    BENCHMARKS.check(benchmark)
-    presets = tomllib.loads(
-        (files("unswayed.benchmarks") / "presets" / f"{benchmark}.toml").read_text("utf-8")
-    )
-    common = presets.pop("all")
-    if scale not in presets:
-        raise unknown_name("scale", scale, presets)
-    values = overlay(common, presets[scale])
-    by_method = values.pop("by_method", {})
-    for ancestor in reversed(method.__mro__):
-        values = overlay(values, by_method.get(METHODS.name_of(ancestor), {}))
-    return values
+def _require_tables(changes: Json) -> None:
+    for name, table in changes.items():
+        if name not in TABLES:
+            raise unknown_name("table of settings", name, TABLES)
+        if not isinstance(table, Mapping):
+            raise UnswayedError(f"{name} must be a table of settings, headed [{name}].")
 
 
 def _parse(benchmark: str, method: type[Method], values: Json) -> Json:
-    tables: dict[str, type[Options]] = {
-        "benchmark": BENCHMARKS.load(benchmark).Config,
-        "method": method.Config,
-        "network": Network,
-        "training": Recipe,
+    kinds = (BENCHMARKS.load(benchmark).Config, method.Config, Network, Recipe, Debiasing.Config)
+    return {
+        name: options.parse(values.get(name, {}), name)
+        for name, options in zip(TABLES, kinds, strict=True)
+        if name in values or name != "debiasing"
     }
-    for name, table in values.items():
-        if name not in tables:
-            raise unknown_name("table of settings", name, tables)
-        if not isinstance(table, Mapping):
-            raise UnswayedError(f"{name} must be a table of settings, headed [{name}].")
-    return {name: options.parse(values.get(name, {}), name) for name, options in tables.items()}

@@ -4,7 +4,7 @@ Split the classifier at layer l. At each step, fit a GAN to the feature maps the
 layers without labels on noisy views of real and of generated maps, then take a cross-entropy step.
 """
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
@@ -31,6 +31,7 @@ class LwP(Method):
 
     config: Config
     capturable = True
+    by_scale: ClassVar = {scale: {"gan": "tiny"} for scale in ("smoke", "demo", "small")}
 
     def __init__(self, classifier: Classifier, recipe: Recipe, config: Config) -> None:
         super().__init__(classifier, recipe, config)

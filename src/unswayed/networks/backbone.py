@@ -24,6 +24,9 @@ class Backbone(nn.Module):
             return module
         return cls(module if type(module) is nn.Sequential else [module])
 
+    def initialise(self) -> None:
+        """Fetch any pretrained weights. A saved model brings its own, and skips this."""
+
     def forward(self, images: Tensor) -> Tensor:
         return self.neck(self.blocks(images))
 

@@ -19,6 +19,10 @@ class Inputs(NamedTuple):
     deviation: tuple[float, ...] = (0.5, 0.5, 0.5)
 
 
+def imagenet_inputs(side: int) -> Inputs:
+    return Inputs((side, side), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+
+
 class Output(NamedTuple):
     features: Tensor
     logits: Tensor
@@ -40,6 +44,11 @@ class Classifier(nn.Module):
         self.register_buffer("gain", 1 / deviation, persistent=False)
         self.register_buffer("offset", -mean / deviation, persistent=False)
 
+    @property
+    def kind(self) -> str:
+        """What turns features into scores, as results and saved models name it."""
+        return self.head.name
+
     def grow(self, classes: Sequence[str]) -> None:
         """Know `classes`, which begin with the classes known so far."""
         if tuple(classes[: len(self.classes)]) != self.classes:
@@ -54,8 +63,11 @@ class Classifier(nn.Module):
 
     def forward(self, images: Tensor) -> Output:
         features = self.backbone(self.normalise(images)).float()
+        return Output(features, self.logits(features))
+
+    def logits(self, features: Tensor) -> Tensor:
         with torch.autocast(features.device.type, enabled=False):
-            return Output(features, self.head(features))
+            return self.head(features)
 
 
 class Teacher(nn.Module):

@@ -1,11 +1,15 @@
 """Classification layers that gain rows as classes arrive."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 
 class Head(nn.Module):
+    name: ClassVar[str]
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.width = width
@@ -22,6 +26,8 @@ class Head(nn.Module):
 
 
 class LinearHead(Head):
+    name = "linear"
+
     def __init__(self, width: int) -> None:
         super().__init__(width)
         self.bias = nn.Parameter(torch.empty(0))
@@ -37,6 +43,8 @@ class LinearHead(Head):
 class CosineHead(Head):
     """Cosine similarity times a learned scale (Hou, Pan, Loy, Wang and Lin, 2019)."""
 
+    name = "cosine"
+
     def __init__(self, width: int) -> None:
         super().__init__(width)
         self.scale = nn.Parameter(torch.ones(()))
@@ -45,4 +53,4 @@ class CosineHead(Head):
         return self.scale * F.linear(F.normalize(features), F.normalize(self.weight))
 
 
-HEADS: dict[str, type[Head]] = {"linear": LinearHead, "cosine": CosineHead}
+HEADS: dict[str, type[Head]] = {head.name: head for head in (LinearHead, CosineHead)}

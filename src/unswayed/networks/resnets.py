@@ -23,7 +23,7 @@ class Residual(nn.Module):
 
 def _stages(stem: nn.Sequential, widths: tuple[int, ...], depth: int) -> list[nn.Sequential]:
     """One block per width. The first includes the stem; the others halve the resolution."""
-    stages = []
+    stages: list[nn.Sequential] = []
     for inputs, outputs in pairwise((widths[0], *widths)):
         layers: list[nn.Module] = [] if stages else [stem]
         for position in range(depth):
@@ -38,3 +38,16 @@ def resnet18() -> Backbone:
     """The LwP paper's Table 5: a 3×3 stem and no max-pooling."""
     stem = convolution(3, 64).append(nn.ReLU(inplace=True))
     return Backbone(_stages(stem, (64, 128, 256, 512), depth=2))
+
+
+def resnet18_imagenet() -> Backbone:
+    """The standard ResNet-18, whose stem quarters the resolution."""
+    stem = convolution(3, 64, kernel=7, stride=2).append(nn.ReLU(inplace=True))
+    return Backbone(_stages(stem.append(nn.MaxPool2d(3, 2, 1)), (64, 128, 256, 512), depth=2))
+
+
+def resnet32() -> Backbone:
+    """The CIFAR network without its last ReLU, so that the cosine head sees signed features."""
+    stages = _stages(convolution(3, 16).append(nn.ReLU(inplace=True)), (16, 32, 64), depth=5)
+    del stages[-1][-1]
+    return Backbone(stages)

@@ -30,9 +30,9 @@ def build_classifier(backbone: str | nn.Module, inputs: Inputs, head: str) -> Cl
     return Classifier(BACKBONES.load(backbone)(), inputs, head)
 
 
-def save_model(folder: Path, classifier: Classifier, backbone: str, head: str) -> None:
+def save_model(folder: Path, classifier: Classifier, backbone: str) -> None:
     storage.write_tensors(folder / "weights.safetensors", classifier.state_dict())
-    description = {"backbone": backbone, "head": head, "classes": classifier.classes}
+    description = {"backbone": backbone, "head": classifier.kind, "classes": classifier.classes}
     storage.write_json(folder / "model.json", description | classifier.inputs._asdict())
 
 

@@ -20,6 +20,11 @@ class Run:
     record: Json
 
     @property
+    def samples(self) -> bytes | None:
+        path = self.folder / "samples.png"
+        return path.read_bytes() if path.exists() else None
+
+    @property
     def settings(self) -> Json:
         tables = self.record["settings"].items()
         return {f"{table}.{name}": value for table, row in tables for name, value in row.items()}
@@ -44,6 +49,10 @@ class Variant:
         return (
             text if len(values) == len(self.runs) else f"{text} ({len(values)} of {len(self.runs)})"
         )
+
+    @property
+    def curve_names(self) -> list[str]:
+        return [name for name in self.runs[0].record["curves"][-1] if name != "task"]
 
     def curve(self, name: str) -> dict[int, list[float]]:
         """Each seed's value after each task."""

@@ -50,7 +50,43 @@ BIASED = {
         "set, so choose settings by this one.",
     ),
 }
-GLOSSARY = {"biased": BIASED}
+INCREMENTAL = {
+    "accuracy": Term("Accuracy", "A model's accuracy on all the classes seen so far."),
+    "average_accuracy": Term(
+        "Average accuracy",
+        "Accuracy on all the classes seen so far, averaged over the models after each task, the "
+        "first included.",
+    ),
+    "final_accuracy": Term("Final accuracy", "The last model's accuracy on all its classes."),
+    "forgetting": Term(
+        "Forgetting",
+        "Points lost on the first task's classes between the first model and the last. Lower is "
+        "better.",
+    ),
+    "old_class_accuracy": Term(
+        "Old-class accuracy", "The last model's accuracy on the classes of all earlier tasks."
+    ),
+    "new_class_accuracy": Term(
+        "New-class accuracy", "The last model's accuracy on the classes of the last task."
+    ),
+    "corruption_error": Term(
+        "Corruption error",
+        "The last model's mean error over 15 corruptions at five severities. Lower is better.",
+    ),
+    "normalised_corruption_error": Term(
+        "Normalised corruption error",
+        "mCE: each corruption's error as a percentage of a reference model's, averaged. Against "
+        "AlexNet, it compares with published figures only on all of ImageNet-C.",
+    ),
+    "shift_accuracy": Term(
+        "Shifted accuracy", "The last model's accuracy in domains that it was not trained on."
+    ),
+    "masked_shift_accuracy": Term(
+        "Masked shifted accuracy",
+        "The same when it may choose only among the classes that the shifted set has.",
+    ),
+}
+GLOSSARY = {"biased": BIASED, "incremental": INCREMENTAL}
 
 
 def describe(name: str, kind: str) -> Term:

@@ -89,22 +89,36 @@ class Trainer:
             if task.index > position.task:
                 self._grow(task)
                 position.task, position.phase = task.index, 0
-            phases = self.learner.phases(task)
-            steps = [0, *accumulate(len(phase.batches) for phase in phases)]
-            before, after = work[task.index] / work[-1], work[task.index + 1] / work[-1]
-            share = (after - before) / steps[-1]
-            for phase in phases[position.phase :]:
-                place = f"task {task.index + 1}/{len(tasks)}, {phase.name}"
-                self._run(phase, place, before + share * steps[position.phase], share)
+            before, after = (work[task.index + end] / work[-1] for end in (0, 1))
+            self._run_phases(task, f"task {task.index + 1}/{len(tasks)}", before, after)
             self._require_finite()
             self.learner.eval()
             with self._signals.released():
                 scores = evaluate(task)
             position.scores.append(scores)
 
-    def _run(self, phase: Phase, place: str, done: float, share_per_step: float) -> None:
+    def _run_phases(self, task: Task, place: str, before: float, after: float) -> None:
+        """`before` and `after` are the shares of all work that are done at the task's two ends."""
+        position = self.position
+        while position.phase < len(phases := self.learner.phases(task)):
+            phase = phases[position.phase]
+            seed = seeds.derive(self.seed, position.task, position.phase)
+            steps = [len(p.batches) if isinstance(p, Phase) else 1 for p in phases]
+            share = (after - before) / sum(steps)
+            done = before + share * sum(steps[: position.phase])
+            self.progress.advance(f"{place}, {phase.name}", done + share * position.step)
+            if isinstance(phase, Phase):
+                self._run(phase, seed, f"{place}, {phase.name}", done, share)
+            else:
+                self.learner.eval()
+                seeds.reseed(self.hardware.device, seed)
+                with self.hardware.autocast():
+                    phase.run()
+            position.phase, position.step = position.phase + 1, 0
+            self._save_if_needed()
+
+    def _run(self, phase: Phase, seed: int, place: str, done: float, share_per_step: float) -> None:
         position, device, batches = self.position, self.hardware.device, phase.batches
-        seed = seeds.derive(self.seed, position.task, position.phase)
         step = Step(device)
 
         def take_step(batch: Batch) -> None:
@@ -127,22 +141,25 @@ class Trainer:
                     done + share_per_step * position.step,
                 )
                 self._after_step(phase, step)
-        position.phase, position.step = position.phase + 1, 0
 
     def _after_step(self, phase: Phase, step: Step) -> None:
+        """Reading a loss waits for the device, so it happens once an epoch.
+
+        A NaN in between has reached the weights, which are checked before every save.
+        """
         epochs, steps_into_epoch = divmod(self.position.step, phase.batches.steps_per_epoch)
-        save_is_due = time.monotonic() - self._saved_at >= SECONDS_BETWEEN_CHECKPOINTS
-        if save_is_due or not steps_into_epoch:
-            losses = step.mean_losses()
+        if not steps_into_epoch:
+            losses = step.take_mean_losses()
             for name, value in losses.items():
                 if not math.isfinite(value):
                     raise self._diverged(f"The loss {name!r} became {value}")
-            if not steps_into_epoch:
-                task = self.position.task + 1
-                self.progress.record("epoch", task=task, phase=phase.name, epoch=epochs, **losses)
-                step.reset()
+            task = self.position.task + 1
+            self.progress.record("epoch", task=task, phase=phase.name, epoch=epochs, losses=losses)
+        self._save_if_needed()
+
+    def _save_if_needed(self) -> None:
         self._signals.check()
-        if save_is_due:
+        if time.monotonic() - self._saved_at >= SECONDS_BETWEEN_CHECKPOINTS:
             self._save()
 
     def _save(self) -> None:
@@ -154,7 +171,7 @@ class Trainer:
 
     def _require_finite(self) -> None:
         if not is_finite(self.learner):
-            raise self._diverged("A weight became NaN or infinite")
+            raise self._diverged("The loss or a weight became NaN or infinite")
 
     def _diverged(self, what: str) -> DivergedError:
         path = self._checkpoint.path
