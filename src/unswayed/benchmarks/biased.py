@@ -9,20 +9,24 @@ import torch
 from torch import Tensor
 
 from unswayed.benchmarks.benchmark import Benchmark
+from unswayed.benchmarks.incremental import class_ranks
 from unswayed.data.examples import Examples
 from unswayed.evaluation import metrics
 from unswayed.evaluation.predictor import Predictor
 from unswayed.storage import Json
+
+STREAM_SEED = 777
+"""The authors' seed. Every run gets the same stream, whatever its own seed."""
 
 
 @dataclass(frozen=True)
 class Bias:
     """One task's bias, and the held-out images that carry it."""
 
-    aligned: Tensor
-    """The bias value that goes with each class."""
-    validation: Examples
-    shape_absent: Examples
+    aligned: Tensor | None
+    """For each class (row), the groups (columns) that go with it. None if no group records it."""
+    validation: Examples | None = None
+    shape_absent: Examples | None = None
 
 
 class BiasedBenchmark(Benchmark):
@@ -41,40 +45,42 @@ class BiasedBenchmark(Benchmark):
             "worst_group_accuracy": metrics.worst_group_accuracy(correct, counts),
         }
         score = {
-            "by_task": [metrics.accuracy(predictor.hits(bias.validation)) for bias in self.biases],
+            "by_task": [_accuracy(predictor, bias.validation) for bias in self.biases],
             "curves": curves,
             "correct_by_group": correct.tolist(),
         }
         if len(learned) > 1:  # a joint model has no one bias to be aligned with
             return score
         latest = learned[0]
-        aligned = self.biases[latest].aligned[self.test.labels] == self.test.known_groups
-        for name, chosen in (("aligned_accuracy", aligned), ("conflicting_accuracy", ~aligned)):
-            if chosen.any():
-                curves[name] = metrics.accuracy(hits[chosen])
+        if (table := self.biases[latest].aligned) is not None:
+            aligned = table[self.test.labels, self.test.known_groups]
+            for name, chosen in (("aligned_accuracy", aligned), ("conflicting_accuracy", ~aligned)):
+                if chosen.any():
+                    curves[name] = metrics.accuracy(hits[chosen])
         previous_and_own = self.biases[max(latest - 1, 0) : latest + 1]
-        absent = [metrics.accuracy(predictor.hits(bias.shape_absent)) for bias in previous_and_own]
-        return score | {"shape_absent": absent}
+        absent = [_accuracy(predictor, bias.shape_absent) for bias in previous_and_own]
+        return score if None in absent else score | {"shape_absent": absent}
 
     def summarise(self, scores: list[Json], predictor: Predictor) -> tuple[Json, Json]:
-        curves = {
-            name: [s["curves"][name] for s in scores if name in s["curves"]]
-            for name in scores[-1]["curves"]
+        names = dict.fromkeys(name for score in scores for name in score["curves"])
+        summary: Json = {
+            name: fmean(s["curves"][name] for s in scores if name in s["curves"]) for name in names
         }
-        matrix = [score["by_task"] for score in scores]
-        learned = scores[-1]["learned"]
-        summary: Json = {name: fmean(values) for name, values in curves.items()}
-        summary["final_accuracy"] = curves["unbiased_accuracy"][-1]
-        summary["average_accuracy"] = fmean(matrix[-1][:learned])
-        summary["validation_accuracy"] = fmean(map(fmean, matrix))
+        summary["final_accuracy"] = scores[-1]["curves"]["unbiased_accuracy"]
+        matrix, learned = [score["by_task"] for score in scores], scores[-1]["learned"]
+        if None not in matrix[-1]:
+            summary["average_accuracy"] = fmean(matrix[-1][:learned])
+            summary["validation_accuracy"] = fmean(map(fmean, matrix))
+            if len(scores) > 1:
+                lost = (matrix[t][t] - matrix[-1][t] for t in range(learned - 1))
+                summary["forgetting"] = fmean(lost)
         details: Json = {
             "groups": self.group_names,
             "train_counts": [self._counts(task.train).tolist() for task in self.tasks],
             "test_counts": self._counts(self.test).tolist(),
             "test_correct": [score["correct_by_group"] for score in scores],
         }
-        if len(scores) > 1:
-            summary["forgetting"] = fmean(matrix[t][t] - matrix[-1][t] for t in range(learned - 1))
+        if len(scores) > 1 and all("shape_absent" in score for score in scores):
             pairs = list(pairwise(score["shape_absent"] for score in scores))
             before, after = [own[-1] for own, _ in pairs], [next_[0] for _, next_ in pairs]
             rate, terms = metrics.benign_forgetting(before, after, len(self.tasks[0].classes))
@@ -82,18 +88,46 @@ class BiasedBenchmark(Benchmark):
             details["shape_absent"] = {"before": before, "after": after, "terms": terms}
         return summary, details
 
+    def note_if_smaller(self, published_train: int, published_test: int) -> None:
+        train = min(len(task.train) for task in self.tasks)
+        if train < published_train or len(self.test) < published_test:
+            self.notes += (
+                f"This stream is smaller than published: {train:,} training images a task and "
+                f"{len(self.test):,} test images, against {published_train:,} and "
+                f"{published_test:,}.",
+            )
+
     def _counts(self, examples: Examples) -> Tensor:
         shape = len(self.tasks[0].classes), len(self.group_names)
         return metrics.group_counts(examples.labels, examples.known_groups, shape)
 
 
-def plant_bias(
-    labels: Tensor, aligned: Tensor, share: float, value_count: int, generator: torch.Generator
-) -> Tensor:
-    """A bias value for each label, as in Bahng et al., 2020.
+def _accuracy(predictor: Predictor, examples: Examples | None) -> float | None:
+    return None if examples is None else metrics.accuracy(predictor.hits(examples))
 
-    Of a class's n images, ⌊share·n⌋ get its aligned value. The other values, in random order, take
-    the rest in equal chunks, rounded up, so the last of them can get fewer or none.
+
+def alignment(values: Tensor, value_count: int) -> Tensor:
+    """`Bias.aligned`, where each class goes with one of `values`."""
+    return values[:, None] == torch.arange(value_count)
+
+
+def evenly(examples: Examples, count: int | None, cells: Tensor) -> Examples:
+    """A fixed `count` of `examples`, or all. The `cells` take turns until they run out."""
+    return examples[class_ranks(cells).argsort(stable=True)[:count].sort().values]
+
+
+def plant_bias(
+    labels: Tensor,
+    aligned: Tensor,
+    share: float,
+    value_count: int,
+    generator: torch.Generator,
+    chunked: bool = False,
+) -> Tensor:
+    """A bias value for each label. Of a class's n images, ⌊share·n⌋ get its aligned value.
+
+    The other values, in random order, share the rest to within one image (Nam et al., 2020). If
+    `chunked`, their shares are rounded up, so the last can get fewer or none (Bahng et al., 2020).
     """
     values = aligned[labels]
     for label, own in enumerate(aligned.tolist()):
@@ -101,6 +135,7 @@ def plant_bias(
         members = members[torch.randperm(len(members), generator=generator)]
         conflicting = members[math.floor(share * len(members) + 1e-9) :]
         others = (own + 1 + torch.randperm(value_count - 1, generator=generator)) % value_count
-        chunk = max(1, math.ceil(len(conflicting) / len(others)))
-        values[conflicting] = others[torch.arange(len(conflicting)) // chunk]
+        places = math.ceil(len(conflicting) / len(others)) * len(others)
+        spread = max(1, places if chunked else len(conflicting))
+        values[conflicting] = others[torch.arange(len(conflicting)) * len(others) // spread]
     return values

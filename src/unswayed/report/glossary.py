@@ -24,11 +24,11 @@ BIASED = {
     "aligned_accuracy": Term(
         "Aligned accuracy",
         "Accuracy on test images that agree with the bias of the task just learned, averaged "
-        "over tasks.",
+        "over the tasks whose bias is annotated.",
     ),
     "conflicting_accuracy": Term(
         "Conflicting accuracy",
-        "The same on test images that contradict it. A gap below aligned accuracy is the shortcut.",
+        "The same on all the other test images. A gap below aligned accuracy is the shortcut.",
     ),
     "worst_group_accuracy": Term(
         "Worst-group accuracy",
