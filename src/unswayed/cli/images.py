@@ -67,3 +67,34 @@ def stylize_apply(
         return stylizer(images / 255, styles, strength, side).mul(255).round().byte()
 
     print(f"Wrote {change_pictures(source, out, stylise)} to {out}")
+
+
+def stylize_train(
+    photos: Path,
+    out: Path,
+    data: Path | None = None,
+    steps: int | None = None,
+    style_weight: float | None = None,
+    device: Annotated[str, arg(metavar="NAME")] = "auto",
+) -> None:
+    """Train a light stylizer on CIFAR-10 and larger photos. The same command resumes it.
+
+    Args:
+        photos: A folder of larger photos and textures.
+        out: The folder for the weights, their scores and the checkpoint.
+        data: CIFAR-10's folder. Without it, CIFAR-10 is downloaded once.
+        steps: Training steps. Without it: as many as the packaged weights had.
+        style_weight: More gives stronger textures, and shapes that are harder to recognise.
+        device: auto, cpu, mps, cuda or cuda:N.
+    """
+    from unswayed.experiment.stylizer_training import (
+        SCORES,
+        WEIGHTS,
+        StylizerRecipe,
+        train_stylizer,
+    )
+
+    given = {"steps": steps, "style_weight": style_weight}
+    recipe = StylizerRecipe.parse({k: v for k, v in given.items() if v is not None}, "stylizer")
+    train_stylizer(data, photos, out, recipe, device=device)
+    print(f"Weights: {out / WEIGHTS}\nHeld-out scores: {out / SCORES}")

@@ -44,10 +44,14 @@ def read_split(folder: Path, split: str) -> tuple[Examples, tuple[str, ...]]:
     _require_all_shards(folder, split, shards)
     images: list[np.ndarray] = []
     labels: list[int] = []
+    namings = set()
     for shard in shards:
         encoded, shard_labels, names = _read_shard(shard)
         labels += shard_labels
+        namings.add(tuple(names))
         images += [_decode(content, f"Row {row} of {shard}") for row, content in enumerate(encoded)]
+    if len(namings) > 1:
+        raise UnswayedError(f"The {split} files in {folder} have different classes.")
     if len({image.shape for image in images}) != 1:
         raise UnswayedError(f"The {split} images in {folder} must exist and all be one size.")
     pixels = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
