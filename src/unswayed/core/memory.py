@@ -1,16 +1,20 @@
-"""Replay memory."""
+"""Replay memory.
+
+Every shape is fixed within a task and nothing waits for the device, so a CUDA graph can capture it.
+"""
+
+from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor, nn
 
 from unswayed.core.batches import Batch
+from unswayed.core.task import Task
+from unswayed.errors import UnswayedError
 
 
-class Reservoir(nn.Module):
-    """A uniform sample of all the images offered so far (Vitter, 1985), kept as uint8.
-
-    Every shape is fixed and nothing waits for the device, so a CUDA graph can capture it.
-    """
+class Memory(nn.Module, ABC):
+    """Slots for labelled uint8 images. A subclass decides which slot each arrival takes."""
 
     images: Tensor
     labels: Tensor
@@ -23,33 +27,114 @@ class Reservoir(nn.Module):
         self.register_buffer("labels", torch.zeros(capacity, dtype=torch.long))
         self.register_buffer("offered", torch.tensor(0))
 
-    def offer(self, batch: Batch) -> None:
-        """Give each image the chance that it would have if offered alone, in order."""
+    @abstractmethod
+    def filled(self) -> Tensor:
+        """Whether each slot holds an image."""
+
+    @abstractmethod
+    def _slots(self, arrivals: Tensor) -> Tensor:
+        """Where each arrival, counted from 0, goes. A slot past the last means nowhere."""
+
+    def offer(self, batch: Batch, **extras: Tensor) -> None:
+        """As if each image came alone, in order. `extras` go to the buffers of those names."""
         rows = torch.arange(len(batch.labels), device=self.offered.device)
-        arrival = self.offered + rows
-        drawn = torch.randint_like(rows, 2**62) % (arrival + 1)
-        slots = torch.where(arrival < self.capacity, arrival, drawn)
+        slots = self._slots(self.offered + rows)
         kept = slots < self.capacity
         slots = slots * kept
         # All rows that name a slot write the same thing: its last claimant, or what it holds.
         claims = torch.where(kept, rows, -1)
         winners = torch.full_like(self.labels, -1).scatter_reduce(0, slots, claims, "amax")[slots]
-        for stored, new in ((self.images, batch.images), (self.labels, batch.labels)):
+        for name, new in {"images": batch.images, "labels": batch.labels, **extras}.items():
+            stored = self.get_buffer(name)
             claimed = (winners >= 0).view(-1, *[1] * (stored.dim() - 1))
             stored.index_copy_(0, slots, torch.where(claimed, new[winners], stored[slots]))
         self.offered += len(rows)
 
-    def draw(self, like: Batch) -> Batch:
-        """As many stored images as `like` has, which stands in while nothing is stored.
+    def choose(self, count: int) -> Tensor:
+        """Filled slots at random. None repeats until all have been chosen."""
+        device, filled = self.offered.device, self.filled()
+        order = (torch.rand(self.capacity, device=device) + 2 * ~filled).argsort(stable=True)
+        return order[torch.arange(count, device=device) % filled.sum().clamp(min=1)]
 
-        No image repeats until all have been drawn.
-        """
-        device = self.offered.device
-        filled = self.offered.clamp(max=self.capacity)
-        unfilled = torch.arange(self.capacity, device=device) >= filled
-        order = (torch.rand(self.capacity, device=device) + 2 * unfilled).argsort(stable=True)
-        slots = order[torch.arange(len(like.labels), device=device) % filled.clamp(min=1)]
+    def draw(self, like: Batch) -> Batch:
+        """As many stored images as `like` has, which stands in while nothing is stored."""
+        return self._read(self.choose(len(like.labels)), like)
+
+    def _read(self, slots: Tensor, stand_in: Batch) -> Batch:
+        any_stored = self.filled().any()
         return Batch(
-            torch.where(filled > 0, self.images[slots], like.images),
-            torch.where(filled > 0, self.labels[slots], like.labels),
+            torch.where(any_stored, self.images[slots], stand_in.images),
+            torch.where(any_stored, self.labels[slots], stand_in.labels),
         )
+
+
+class Reservoir(Memory):
+    """A uniform sample of all the images offered so far (Vitter, 1985)."""
+
+    def filled(self) -> Tensor:
+        return torch.arange(self.capacity, device=self.offered.device) < self.offered
+
+    def _slots(self, arrivals: Tensor) -> Tensor:
+        drawn = torch.randint_like(arrivals, 2**62) % (arrivals + 1)
+        return torch.where(arrivals < self.capacity, arrivals, drawn)
+
+
+class LogitReservoir(Reservoir):
+    """Also keeps the logits that each image came with: `offer(batch, logits=...)`."""
+
+    logits: Tensor
+
+    def __init__(self, capacity: int, size: tuple[int, int]) -> None:
+        super().__init__(capacity, size)
+        self.register_buffer("logits", torch.zeros(capacity, 1))
+
+    def grow(self, task: Task) -> None:
+        """A class that came after an image takes that image's lowest logit.
+
+        A head built at full width would have learnt such a value, never having seen the class.
+        """
+        lowest = self.logits.amin(1, keepdim=True)
+        added = len(task.classes) - self.logits.shape[1]
+        self.logits = torch.cat([self.logits, lowest.expand(-1, added)], dim=1)
+
+    def draw_with_logits(self, like: Batch) -> tuple[Batch, Tensor]:
+        slots = self.choose(len(like.labels))
+        return self._read(slots, like), self.logits[slots]
+
+
+class Ring(Memory):
+    """The last images of each task, in equal shares (Lopez-Paz and Ranzato, 2017).
+
+    Where the number of tasks is unknown, the shares shrink as tasks arrive.
+    """
+
+    owners: Tensor
+    """The task whose image each slot holds, or −1."""
+    share: Tensor
+    """The current task's slots."""
+
+    def __init__(self, capacity: int, size: tuple[int, int]) -> None:
+        super().__init__(capacity, size)
+        self.register_buffer("owners", torch.full((capacity,), -1))
+        self.register_buffer("share", torch.empty(0, dtype=torch.long))
+        self.task = 0
+
+    def grow(self, task: Task) -> None:
+        tasks = task.horizon or task.index + 1
+        if not (each := self.capacity // tasks):
+            raise UnswayedError(
+                f"A buffer of {self.capacity} cannot hold an image from each of {tasks} tasks. "
+                f"Set method.buffer to {tasks} or more."
+            )
+        for earlier in range(task.index):
+            self.owners[(self.owners == earlier).nonzero()[each:, 0]] = -1
+        self.task, self.share = task.index, (self.owners < 0).nonzero()[:each, 0]
+        self.offered.zero_()
+
+    def filled(self) -> Tensor:
+        return self.owners >= 0
+
+    def _slots(self, arrivals: Tensor) -> Tensor:
+        slots = self.share[arrivals % len(self.share)]
+        self.owners.index_fill_(0, slots, self.task)
+        return slots
