@@ -283,6 +283,7 @@ def test_annotations_and_lists_read_alike_however_they_were_saved(celeba, save):
         (ANNOTATIONS, lambda text: text[:-9], "Line 162 of .* 40 values"),
         (ANNOTATIONS, lambda text: text.replace("0.jpg  -1", "0.jpg ", 1), "Line 3 of"),
         (ANNOTATIONS, lambda text: text.partition("159.jpg")[0], "159 rows, and should have 160"),
+        (ANNOTATIONS, lambda text: text.replace("Other_30", "Other 30"), "Line 3 of .* 41 values"),
         (ANNOTATIONS, lambda text: text.replace("Male", "Man"), "Line 2 of .* Male"),
         (ANNOTATIONS, lambda text: text.replace("\n3.jpg", "\n2.jpg"), "Line 6 of .* new file"),
         (ANNOTATIONS, lambda text: text.encode("utf-16").decode("latin-1"), "not UTF-8"),

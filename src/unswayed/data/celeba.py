@@ -90,7 +90,7 @@ def _read_annotations(path: Path) -> dict[str, list[bool]]:
     (number, header), *rows = lines
     if missing := [name for name in ATTRIBUTES if header.count(name) != 1]:
         raise _bad_line(path, number, f"attribute names, with {listing(missing)} once")
-    if header[0] not in ATTRIBUTES and all(len(fields) == len(header) for _, fields in rows):
+    if re.search("image|file|name|path", header[0].lower()):
         header = header[1:]  # some copies give the column of files a heading
     columns = [header.index(name) for name in ATTRIBUTES]
     table = {}
