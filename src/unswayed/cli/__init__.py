@@ -3,24 +3,36 @@
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Annotated, Any
 
 import tyro
+from tyro.conf import arg, subcommand
 
-from unswayed.cli import commands, images
+from unswayed.cli import commands, images, reproduce
 from unswayed.errors import Interrupted, UnswayedError
+
+Apply = Annotated[Any, subcommand("apply", constructor=images.stylize_apply)]
+Train = Annotated[Any, subcommand("train", constructor=images.stylize_train)]
+
+
+def stylize(action: Annotated[Apply | Train, arg(name="")]) -> None:
+    """Give images the style of another, or train the network that does so."""
+    # Parsing `action` has already run it.
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exits with 2 on a user's mistake, and with 128 plus the signal's number when stopped."""
+    """Exits with 1 if a table's run failed, 2 on a user's mistake, and 128 plus a stop signal."""
     try:
-        tyro.extras.subcommand_cli_from_dict(
+        status = tyro.extras.subcommand_cli_from_dict(
             {
                 "demo": commands.demo,
                 "list": commands.list_names,
                 "run": commands.run,
+                "reproduce": reproduce.reproduce,
                 "report": commands.report,
                 "landscape": commands.landscape,
                 "corrupt": images.corrupt,
+                "stylize": stylize,
             },
             prog="unswayed",
             description="Image classifiers that keep learning, and do not lean on shortcuts.",
@@ -36,4 +48,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Stopped. The same command carries on from what was saved.", file=sys.stderr)
         return 128 + signal.SIGINT
-    return 0
+    return status or 0

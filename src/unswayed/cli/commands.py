@@ -8,8 +8,12 @@ from tyro.conf import UseAppendAction, arg
 
 from unswayed import catalog
 from unswayed.errors import UnswayedError
+from unswayed.experiment.reproduce import index
 
 Name = Annotated[str, arg(metavar="NAME")]
+Scale = Annotated[str | None, arg(metavar="{smoke,small,paper}")]
+ConfigFile = Annotated[Path | None, arg(metavar="FILE.toml")]
+Assignments = Annotated[list[str], UseAppendAction, arg(name="set", metavar="TABLE.NAME=VALUE")]
 
 
 def demo(out: Path = Path("runs/demo")) -> None:
@@ -25,11 +29,14 @@ def demo(out: Path = Path("runs/demo")) -> None:
 
 
 def list_names() -> None:
-    """List the methods, benchmarks and backbones."""
+    """List the methods, benchmarks, backbones and tables."""
     for table in (catalog.METHODS, catalog.BENCHMARKS, catalog.BACKBONES):
         print(f"{table.kind.capitalize()}s")
         for name, entry in table.entries.items():
-            print(f"  {name:<20}{entry.summary}")
+            print(f"  {name:<24}{entry.summary}")
+    print("Tables")
+    for name in index.names():
+        print(f"  {name:<24}{index.read(name)['title']}")
 
 
 def run(
@@ -37,7 +44,7 @@ def run(
     /,
     method: Name,
     data: Path | None = None,
-    scale: Annotated[str | None, arg(metavar="{smoke,small,paper}")] = None,
+    scale: Scale = None,
     seed: int = 0,
     out: Path | None = None,
     backbone: Annotated[str | None, arg(metavar="NAME")] = None,
@@ -46,10 +53,8 @@ def run(
     steps: int | None = None,
     debias: bool = False,
     stop_after: Annotated[int | None, arg(metavar="TASKS")] = None,
-    config: Annotated[Path | None, arg(metavar="FILE.toml")] = None,
-    assignments: Annotated[
-        list[str], UseAppendAction, arg(name="set", metavar="TABLE.NAME=VALUE")
-    ] = [],  # noqa: B006
+    config: ConfigFile = None,
+    assignments: Assignments = [],  # noqa: B006
     device: Name = "auto",
 ) -> None:
     """Train a method on a benchmark. The same command resumes the run, or shows its result.
@@ -74,13 +79,9 @@ def run(
     catalog.BENCHMARKS.check(benchmark)
     catalog.METHODS.check(method)
     from unswayed.cli.display import show
-    from unswayed.experiment.presets import overlay
     from unswayed.experiment.run import run
-    from unswayed.experiment.settings import read_config
 
-    settings = read_config(config) if config else {}
-    for assignment in assignments:
-        settings = overlay(settings, _parse_assignment(assignment))
+    settings = read_settings(config, assignments)
     result = run(
         benchmark, method, data=data, scale=scale, seed=seed, out=out, backbone=backbone,
         epochs=epochs, bias=bias, steps=steps, debias=debias,
@@ -127,6 +128,17 @@ def landscape(
 
     landscape(runs, data, out, points, images, device)
     print(f"Figure: {out}")
+
+
+def read_settings(config: Path | None, assignments: list[str]) -> dict[str, Any]:
+    """--config, under each --set in turn."""
+    from unswayed.experiment.presets import overlay
+    from unswayed.experiment.settings import read_config
+
+    settings = read_config(config) if config else {}
+    for assignment in assignments:
+        settings = overlay(settings, _parse_assignment(assignment))
+    return settings
 
 
 def _parse_assignment(assignment: str) -> dict[str, Any]:
