@@ -4,7 +4,7 @@ The arithmetic is that of torch's fused kernels.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,8 @@ class Optimiser(nn.Module, ABC):
     """
 
     rate: Tensor
+    gradient_limit: float | None = None
+    """Clamps each element of the gradient."""
 
     def __init__(
         self, parameters: Iterable[Tensor], rate: float, weight_decay: float, moves_idle: bool
@@ -50,12 +52,19 @@ class Optimiser(nn.Module, ABC):
         with torch.no_grad():
             for group, factor in self._groups:
                 reached = [i for i in group if gradients[i] is not None]
+                limited = zip(reached, self._limited([gradients[i] for i in reached]), strict=True)
                 self._update(
                     reached,
                     [self._targets[i] for i in reached],
-                    [_laid_out_like(self._targets[i], gradients[i]) for i in reached],
+                    [_laid_out_like(self._targets[i], gradient) for i, gradient in limited],
                     self.rate if factor == 1 else self.rate * factor,
                 )
+
+    def _limited(self, gradients: list[Tensor]) -> Sequence[Tensor]:
+        if self.gradient_limit is None or not gradients:
+            return gradients
+        floored = torch._foreach_clamp_min(gradients, -self.gradient_limit)
+        return torch._foreach_clamp_max(floored, self.gradient_limit)
 
     def _state(self, name: str, which: list[int]) -> list[Tensor]:
         return [getattr(self, f"{name}_{i}") for i in which]

@@ -21,6 +21,7 @@ class Recipe(Options):
     head_rate_factor: PositiveFloat = 1
     schedule: Literal["constant", "cosine", "steps"] = "constant"
     milestones: tuple[PositiveInt, ...] = ()
+    milestone_divisor: float = Field(10, ge=1)
     warmup_epochs: NonNegativeFloat = 0
     later_epochs: PositiveInt | None = None
     later_learning_rate: PositiveFloat | None = None
@@ -46,7 +47,8 @@ class Recipe(Options):
             floor = min(COSINE_FLOOR, rate / 100)
             rate = floor + (rate - floor) * (1 + math.cos(math.pi * finished / self.epochs)) / 2
         elif self.schedule == "steps":
-            rate /= 10 ** sum(finished >= milestone for milestone in self.milestones)
+            passed = sum(finished >= milestone for milestone in self.milestones)
+            rate /= self.milestone_divisor**passed
         return rate * epoch / self.warmup_epochs if epoch < self.warmup_epochs else rate
 
     def optimiser_for(self, classifier: Classifier, head_only: bool = False) -> Optimiser:

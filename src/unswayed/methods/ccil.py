@@ -9,7 +9,6 @@ the new classes' included, in a forward pass of its own. It alone weighs new aga
 from dataclasses import replace
 from typing import ClassVar
 
-import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor
 from torch.nn import functional as F
@@ -23,11 +22,11 @@ from unswayed.core import (
     Output,
     Phase,
     Recipe,
-    Step,
     Task,
     Teacher,
 )
 from unswayed.core.losses import distillation
+from unswayed.methods.parts.balance import balancing
 from unswayed.methods.parts.exemplars import Exemplars
 
 
@@ -64,7 +63,8 @@ class Ccil(Method):
         )
         balanced = Batches(self.exemplars.examples(task), recipe.batch_size, recipe.epochs)
         rates = {self.head_optimiser: recipe.rate}
-        return [choose, *train, Phase("balance", balanced, self.balance, rates, training=False)]
+        balance = balancing(self, self.head_optimiser)
+        return [choose, *train, Phase("balance", balanced, balance, rates, training=False)]
 
     def batches(self, task: Task) -> Batches:
         kept = self.exemplars.examples(task)
@@ -92,10 +92,3 @@ class Ccil(Method):
         weight = self.config.distillation * (classes / (classes - self.old_classes)) ** 0.66
         divergence = distillation(logits, self.teacher(images).logits, temperature)
         return weight * temperature**2 / self.old_classes * divergence
-
-    def balance(self, batch: Batch, step: Step) -> None:
-        """Refit the head alone on the exemplars, where no class outnumbers another."""
-        with torch.no_grad():
-            features = self.classifier(self.augment(batch).images).features
-        loss = F.cross_entropy(self.classifier.logits(features), batch.labels)
-        step.descend(self.head_optimiser, loss)

@@ -7,8 +7,9 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
+from unswayed.errors import UnswayedError
 from unswayed.networks.backbone import Backbone
-from unswayed.networks.heads import HEADS
+from unswayed.networks.heads import HEADS, Head
 
 
 class Inputs(NamedTuple):
@@ -48,6 +49,27 @@ class Classifier(nn.Module):
     def kind(self) -> str:
         """What turns features into scores, as results and saved models name it."""
         return self.head.name
+
+    @property
+    def layout(self) -> dict[str, object]:
+        """What rebuilding this classifier takes, beyond its backbone, kind and classes."""
+        return {}
+
+    def use_head(self, kind: str) -> None:
+        """Have a head of `kind`. One that has learned classes is never thrown away."""
+        if kind != self.kind:
+            if self.classes:
+                raise UnswayedError(
+                    f"This method trains a {kind} head, and the model's is {self.kind}. "
+                    "Choose another method."
+                )
+            self.head = HEADS[kind](self.head.width)
+
+    def with_head(self, head: Head) -> Self:
+        """A view that shares this backbone and scores by `head`."""
+        view = copy.copy(self)
+        view._modules = self._modules | {"head": head}
+        return view
 
     def grow(self, classes: Sequence[str]) -> None:
         """Know `classes`, which begin with the classes known so far."""

@@ -53,4 +53,34 @@ class CosineHead(Head):
         return self.scale * F.linear(F.normalize(features), F.normalize(self.weight))
 
 
-HEADS: dict[str, type[Head]] = {head.name: head for head in (LinearHead, CosineHead)}
+class ProxyHead(Head):
+    """PODNet's local similarity classifier: a soft maximum over each class's proxies."""
+
+    name = "proxies"
+    PROXIES = 10
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.weight = nn.Parameter(torch.empty(0, self.PROXIES, width))
+        self.scale = nn.Parameter(torch.ones(()))
+
+    def forward(self, features: Tensor) -> Tensor:
+        cosines = F.linear(F.normalize(features), F.normalize(self.weight.flatten(0, 1)))
+        closeness = 2 * cosines.unflatten(1, (-1, self.PROXIES)) - 2
+        return self.scale * (closeness.softmax(2) * closeness).sum(2)
+
+
+class NearestMeanHead(Head):
+    """iCaRL's classifier. Its rows are unit class means, so the largest cosine is the nearest."""
+
+    name = "nearest-mean"
+    SHARPNESS = 16
+    """Spreads the confidences, and changes no prediction."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.SHARPNESS * F.linear(F.normalize(features), self.weight)
+
+
+HEADS: dict[str, type[Head]] = {
+    head.name: head for head in (LinearHead, CosineHead, ProxyHead, NearestMeanHead)
+}

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from itertools import accumulate
 from pathlib import Path
 
 import torch
@@ -11,6 +12,7 @@ from unswayed import storage
 from unswayed.catalog import BACKBONES
 from unswayed.errors import UnswayedError
 from unswayed.networks.backbone import Backbone
+from unswayed.networks.branches import Branched, MemberHeads
 from unswayed.networks.classifier import Classifier, Inputs
 
 CUSTOM = "custom:"
@@ -33,7 +35,8 @@ def build_classifier(backbone: str | nn.Module, inputs: Inputs, head: str) -> Cl
 def save_model(folder: Path, classifier: Classifier, backbone: str) -> None:
     storage.write_tensors(folder / "weights.safetensors", classifier.state_dict())
     description = {"backbone": backbone, "head": classifier.kind, "classes": classifier.classes}
-    storage.write_json(folder / "model.json", description | classifier.inputs._asdict())
+    layout = classifier.inputs._asdict() | classifier.layout
+    storage.write_json(folder / "model.json", description | layout)
 
 
 def load_model(folder: str | os.PathLike[str], backbone: nn.Module | None = None) -> Classifier:
@@ -49,12 +52,8 @@ def load_model(folder: str | os.PathLike[str], backbone: nn.Module | None = None
             f"{folder} was trained on a module of your own. Open it in "
             "Python, with unswayed.load_model(folder, backbone=module)."
         )
-    inputs = Inputs(*(tuple(saved[name]) for name in Inputs._fields))
     with torch.random.fork_rng([]):
-        classifier = build_classifier(
-            saved["backbone"] if backbone is None else backbone, inputs, saved["head"]
-        )
-        classifier.grow(saved["classes"])
+        classifier = _rebuilt(saved, saved["backbone"] if backbone is None else backbone)
     try:
         classifier.load_state_dict(storage.read_tensors(folder / "weights.safetensors")[0])
     except RuntimeError as error:
@@ -62,3 +61,16 @@ def load_model(folder: str | os.PathLike[str], backbone: nn.Module | None = None
             f"The weights in {folder} do not fit this backbone. Use the one they were trained on."
         ) from error
     return classifier.eval()
+
+
+def _rebuilt(saved: storage.Json, backbone: str | nn.Module) -> Classifier:
+    """The classifier that model.json describes, without its weights."""
+    inputs = Inputs(*(tuple(saved[name]) for name in Inputs._fields))
+    branched = saved["head"] == MemberHeads.name
+    classifier = build_classifier(backbone, inputs, "linear" if branched else saved["head"])
+    if branched:
+        classifier = Branched(classifier.backbone, inputs, saved["members"], saved["atoms"])
+        for end in accumulate(saved["sizes"]):
+            classifier.grow(saved["classes"][:end])
+    classifier.grow(saved["classes"])
+    return classifier

@@ -3,7 +3,7 @@
 from typing import Literal
 
 import torch
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -21,7 +21,7 @@ class Exemplars(nn.Module):
 
     class Config(Options):
         exemplars: NonNegativeInt = 20
-        exemplars_in_all: PositiveInt | None = None
+        exemplars_in_all: NonNegativeInt | None = None
         selection: Literal["random", "herding"] = "random"
 
     rows: Tensor
@@ -60,10 +60,11 @@ class Exemplars(nn.Module):
 
 
 @torch.no_grad()
-def features_of(examples: Examples, classifier: Classifier) -> Tensor:
+def features_of(examples: Examples, classifier: Classifier, mirrored: bool = False) -> Tensor:
     """Unit-length features of the unaugmented images, on the CPU."""
     batches = examples.in_order(128, classifier.head.weight.device)
-    return F.normalize(torch.cat([classifier(images).features for images in batches])).cpu()
+    views = ((images.flip(3) if mirrored else images) / 255 for images in batches)
+    return F.normalize(torch.cat([classifier(view).features for view in views])).cpu()
 
 
 def herd(features: Tensor, count: int) -> Tensor:
