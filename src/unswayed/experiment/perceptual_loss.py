@@ -25,8 +25,8 @@ class Losses(NamedTuple):
 class PerceptualLoss(nn.Module):
     """Content is the last stage's features; style is the channel statistics of the others.
 
-    AdaIN's authors count relu4_1 as style too. In a 32-pixel image each of its units sees the whole
-    object, so matching its statistics would ask for the style image's class, not its texture.
+    AdaIN's authors count relu4_1 as style too. It is left out here because, in a 32-pixel image,
+    each of its units sees the whole object: its statistics describe the class, not the texture.
     """
 
     mean: Tensor
@@ -41,21 +41,27 @@ class PerceptualLoss(nn.Module):
         # Dividing by each stage's mean activation gives the stages an equal say.
         self.units = [float(features.mean()) for features in self._features(typical_images)]
 
-    def forward(self, stylised: Tensor, content: Tensor, style: Tensor) -> Losses:
-        *textures, shape = self._features(stylised)
-        content_loss = mse_loss(shape.float(), self._features(content)[-1].float())
-        wanted = self._features(style, depth=len(textures))
-        style_losses = [
-            _statistics_distance(features, target) / unit**2
-            for features, target, unit in zip(textures, wanted, self.units[:-1], strict=True)
+    def forward(self, stylised: Tensor, images: Tensor) -> Losses:
+        """How far `stylised` is from the content of `images` and the style of their `partners`."""
+        *textures, shapes = self._features(stylised)
+        *original_textures, original_shapes = self._features(images)
+        content = mse_loss(shapes.float(), original_shapes.float()) / self.units[-1] ** 2
+        style = [
+            _statistics_distance(made, original) / unit**2
+            for made, original, unit in zip(textures, original_textures, self.units, strict=False)
         ]
-        return Losses(content_loss / self.units[-1] ** 2, torch.stack(style_losses).sum())
+        return Losses(content, torch.stack(style).sum())
 
-    def _features(self, images: Tensor, depth: int | None = None) -> list[Tensor]:
+    def _features(self, images: Tensor) -> list[Tensor]:
         features = [(images - self.mean) / self.deviation]
-        for stage in list(self.stages)[:depth]:
+        for stage in self.stages:
             features.append(stage(features[-1]))
         return features[1:]
+
+
+def partners(batch: Tensor) -> Tensor:
+    """Each image takes its style from the one before it, so one pass serves for both roles."""
+    return batch.roll(1, 0)
 
 
 def pretrained_vgg_stages() -> list[nn.Module]:
@@ -73,7 +79,7 @@ def vgg_stages(layers: Sequence[nn.Module]) -> list[nn.Module]:
     return [nn.Sequential(*layers[start:end]) for start, end in pairwise((0, *VGG_STAGE_ENDS))]
 
 
-def _statistics_distance(features: Tensor, target: Tensor) -> Tensor:
-    mean, deviation = channel_statistics(features)
-    target_mean, target_deviation = channel_statistics(target)
+def _statistics_distance(made: Tensor, original: Tensor) -> Tensor:
+    mean, deviation = channel_statistics(made)
+    target_mean, target_deviation = map(partners, channel_statistics(original))
     return mse_loss(mean, target_mean) + mse_loss(deviation, target_deviation)

@@ -3,6 +3,7 @@
 from itertools import pairwise
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 
@@ -26,18 +27,18 @@ def light_networks() -> Networks:
     """A twentieth of VGG's arithmetic: no layer works at full resolution or copies to pad."""
     encoder = nn.Sequential(
         Affine(4, -2),
-        *_activated(nn.Conv2d(3, 32, 4, stride=2, padding=1)),
-        *_activated(nn.Conv2d(32, 32, 3, padding=1)),
-        *_activated(nn.Conv2d(32, 64, 4, stride=2, padding=1)),
-        nn.Conv2d(64, 128, 3, padding=1),
+        *_activated(3, 32, stride=2),
+        *_activated(32, 32),
+        *_activated(32, 64, stride=2),
+        _convolution(64, 128),
     )
     decoder = nn.Sequential(
-        *_activated(nn.Conv2d(128, 64, 3, padding=1)),
-        *_activated(nn.Conv2d(64, 64, 3, padding=1)),
+        *_activated(128, 64),
+        *_activated(64, 64),
         nn.Upsample(scale_factor=2),
-        *_activated(nn.Conv2d(64, 32, 3, padding=1)),
-        *_activated(nn.Conv2d(32, 32, 3, padding=1)),
-        nn.Conv2d(32, 3 * 2 * 2, 3, padding=1),
+        *_activated(64, 32),
+        *_activated(32, 32),
+        _convolution(32, 3 * 2 * 2),
         nn.PixelShuffle(2),
         Affine(0.25, 0.5),
     )
@@ -68,9 +69,22 @@ def vgg_networks() -> Networks:
     return Networks(encoder, decoder)
 
 
-def _activated(convolution: nn.Conv2d) -> list[nn.Module]:
-    nn.init.kaiming_normal_(convolution.weight)
-    return [convolution, nn.LeakyReLU(0.1, inplace=True)]
+def _activated(inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:
+    return [_convolution(inputs, outputs, stride), nn.LeakyReLU(0.1, inplace=True)]
+
+
+@torch.no_grad()
+def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
+    """It starts by mixing channels but hardly positions, so shapes get through from step one."""
+    layer = nn.Conv2d(inputs, outputs, stride + 2, stride, padding=1)
+    for parameter in layer.parameters():
+        parameter *= 0.2
+    centre = layer.weight[..., 1:-1, 1:-1]
+    mixing = torch.eye(outputs, inputs * stride**2)
+    if inputs != outputs:
+        nn.init.orthogonal_(mixing, gain=1.4)
+    centre += mixing.view(centre.shape)
+    return layer
 
 
 def _vgg_stage(*widths: int) -> list[nn.Module]:
