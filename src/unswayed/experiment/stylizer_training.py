@@ -31,7 +31,7 @@ class StylizerRecipe(Options):
     steps: PositiveInt = 7000
     style_weight: PositiveFloat = 10
     """More gives stronger textures, and shapes that are harder to recognise."""
-    batch_size: int = Field(64, ge=2 * SMALL_IMAGES_PER_LARGE)
+    batch_size: int = Field(default=64, ge=2 * SMALL_IMAGES_PER_LARGE)
     """Small images a step. A quarter as many large ones join them."""
     learning_rate: PositiveFloat = 1.5e-3
     seed: int = 0

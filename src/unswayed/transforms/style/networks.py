@@ -78,7 +78,7 @@ def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
     """It starts by mixing channels but hardly positions, so shapes get through from step one."""
     layer = nn.Conv2d(inputs, outputs, stride + 2, stride, padding=1)
     for parameter in layer.parameters():
-        parameter *= 0.2
+        parameter.mul_(0.2)
     centre = layer.weight[..., 1:-1, 1:-1]
     mixing = torch.eye(outputs, inputs * stride**2)
     if inputs != outputs:

@@ -17,7 +17,7 @@ class Stylizer(nn.Module):
         super().__init__()
         self.encoder, self.decoder = encoder, decoder
         self.requires_grad_(False)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(
         self, content: Tensor, style: Tensor, strength: float = 1.0, size: int | None = None
