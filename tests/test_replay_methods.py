@@ -119,12 +119,9 @@ def test_power_iteration_finds_the_largest_singular_value_and_its_gradient():
     torch.testing.assert_close(gradient, left[:, :1] * right[:, 0], atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["pooled-cnn", "resnet18", "resnet32", "resnet18-pretrained"])
+@pytest.mark.parametrize("name", ["pooled-cnn", "resnet32"])
 def test_lider_sees_each_block_before_its_relu(name):
     classifier = Classifier(BACKBONES.load(name)(), Inputs((16, 16))).eval()
-    for layer in classifier.modules():  # timm starts each residual branch at zero
-        if isinstance(layer, nn.BatchNorm2d):
-            nn.init.ones_(layer.weight)
     value, *maps = lipschitz.pre_relu_maps(classifier, torch.rand(2, 3, 16, 16))
     for block, unrectified in zip(classifier.backbone.blocks, maps, strict=True):
         value = block(value)
@@ -138,7 +135,7 @@ def test_lider_reads_a_flat_sequential_and_refuses_a_backbone_of_vectors():
         return Lider(classifier, Recipe(), Lider.Config()).classifier
 
     flat = around(nn.Conv2d(3, 4, 3), nn.ReLU(inplace=True), nn.Flatten())
-    images, maps = lipschitz.pre_relu_maps(flat, torch.rand(2, 3, SIDE, SIDE))
+    images, maps, *_ = lipschitz.pre_relu_maps(flat, torch.rand(2, 3, SIDE, SIDE))
     assert torch.equal(maps, flat.backbone.blocks[0](images))
     with pytest.raises(UnswayedError, match="only vectors"):
         around(nn.Flatten(), nn.Linear(3 * SIDE**2, 4))

@@ -30,8 +30,7 @@ from unswayed.core import (
     Teacher,
 )
 from unswayed.core.memory import Ring
-from unswayed.methods.parts.gradients import Tangent, gradients_of, weights_of
-from unswayed.methods.parts.modes import restored
+from unswayed.methods.parts.gradients import Tangent, gradients_of, restored, weights_of
 from unswayed.methods.parts.recording import outputs_of
 
 

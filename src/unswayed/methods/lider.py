@@ -14,8 +14,7 @@ from torch import Tensor
 from unswayed.core import Action, Batch, Batches, Classifier, Phase, Recipe, Step, Task
 from unswayed.errors import UnswayedError
 from unswayed.methods.derpp import DerPlusPlus
-from unswayed.methods.parts.lipschitz import lipschitz_estimates, pre_relu_maps
-from unswayed.methods.parts.modes import evaluating
+from unswayed.methods.parts.lipschitz import lipschitz_estimates
 
 
 class Lider(DerPlusPlus):
@@ -31,9 +30,8 @@ class Lider(DerPlusPlus):
 
     def __init__(self, classifier: Classifier, recipe: Recipe, config: Config) -> None:
         super().__init__(classifier, recipe, config)
-        with torch.no_grad(), evaluating(classifier):
-            blank = torch.zeros(2, 3, *classifier.inputs.size, device=self.device)
-            _, *maps = pre_relu_maps(classifier, blank)
+        _, *shapes = classifier.backbone.shapes(classifier.inputs.size)
+        maps = [shape for shape in shapes if len(shape) == 3]
         if not maps:
             raise UnswayedError(
                 "LiDER compares feature maps, and this backbone shows only vectors. Give one that "

@@ -1,6 +1,7 @@
-"""Gradients that a method needs for itself, rather than for an optimiser."""
+"""Gradients and trial steps that a method takes for itself, outside `Step.descend`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,17 @@ def gradients_of(loss: Tensor, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
     """Zero for an input that `loss` does not reach."""
     with torch.autocast(loss.device.type, enabled=False):
         return torch.autograd.grad(loss, inputs, materialize_grads=True)
+
+
+@contextmanager
+def restored(tensors: Iterable[Tensor]) -> Iterator[None]:
+    """Give `tensors` their present values back afterwards, in place."""
+    live = [tensor.detach() for tensor in tensors]
+    saved = [tensor.clone() for tensor in live]
+    try:
+        yield
+    finally:
+        torch._foreach_copy_(live, saved)
 
 
 class Tangent:

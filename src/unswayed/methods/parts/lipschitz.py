@@ -3,11 +3,11 @@
 from itertools import pairwise
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from unswayed.core import Classifier
-from unswayed.methods.parts.recording import outputs_of
+from unswayed.networks.taps import tapped
 
 POWER_ITERATIONS = 10
 EPSILON = 1e-7
@@ -22,14 +22,11 @@ def lipschitz_estimates(classifier: Classifier, images: Tensor) -> Tensor:
 
 
 def pre_relu_maps(classifier: Classifier, images: Tensor) -> list[Tensor]:
-    """The input, then the feature map of each block that has weights, before any closing ReLU."""
-    value = classifier.normalise(images)
-    maps = [value]
-    for block in classifier.backbone.blocks:
-        value, unrectified = _run(block, value.clone())  # a block may work in place
-        if value.dim() == 4 and any(True for _ in block.parameters()):
-            maps.append(unrectified)
-    return maps
+    """The normalised input, then each block's feature map."""
+    inputs = classifier.normalise(images)
+    with tapped(classifier.backbone) as maps:
+        classifier.backbone(inputs)
+    return [inputs, *maps]
 
 
 def transmission(before: Tensor, after: Tensor) -> Tensor:
@@ -48,16 +45,6 @@ def largest_singular_value(matrices: Tensor) -> Tensor:
         for _ in range(POWER_ITERATIONS - 1):
             vectors = F.normalize(squares @ vectors)
     return (squares @ vectors).norm(dim=(1, 2)).clamp(min=EPSILON**2).sqrt()
-
-
-def _run(block: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor]:
-    """The block's output, and the same before the ReLU if that is what it ends with."""
-    relu = next((m for m in reversed([*block.modules()]) if isinstance(m, nn.ReLU)), nn.ReLU())
-    entered: list[Tensor] = []
-    keep_input = relu.register_forward_pre_hook(lambda _, given: entered.append(given[0].clone()))
-    with keep_input, outputs_of(relu) as left:
-        output = block(inputs)
-    return output, entered[-1] if left and left[-1] is output else output
 
 
 def _pooled(maps: Tensor, dim: int, length: int) -> Tensor:
