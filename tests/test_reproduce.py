@@ -113,9 +113,7 @@ def test_a_finished_run_counts_only_for_its_own_images(planned):
     assert len(planned("lwp-2").pending) == 2
     assert len(planned("lwp-2", images="others").pending) == 3
     without_data = planned("lwp-2", images=UnswayedError("No data."))
-    assert list(without_data.failures().values()) == [
-        ["SSL on biased-mnist", "SSL + GAN on biased-mnist"]
-    ]
+    assert list(without_data.failures().values()) == ["SSL, SSL + GAN on biased-mnist"]
 
 
 def test_overrides_spare_what_a_row_fixes_or_lacks(planned):
@@ -133,7 +131,7 @@ def test_extra_folders_reach_only_the_runs_that_use_them(planned):
     assert found == {"imagenet100": Path("/c"), "imagenet1000": Path("/c"), "cifar100": None}
     table = Table.load("shape-texture-figure-2").on("pacs")
     for data in ({}, {"pacs": Path("/pacs"), "paintings": Path("/pacs/art_painting")}):
-        assert list(planned(table, data=data).failures().values()) == [["B2: paintings on pacs"]]
+        assert list(planned(table, data=data).failures().values()) == ["B2: paintings on pacs"]
 
 
 def test_only_narrows_each_kind_on_its_own():

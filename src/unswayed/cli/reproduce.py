@@ -73,7 +73,7 @@ def reproduce(
         say(f"\nTable: {stem}.html, with .md, .csv and .tex beside it")
     failures = plan.failures()
     for reason, cells in failures.items():
-        print(f"\nFailed: {', '.join(cells)}.\n  {reason}", file=sys.stderr)
+        print(f"\nFailed: {cells}.\n  {reason}", file=sys.stderr)
     return 1 if failures else 0
 
 

@@ -27,7 +27,7 @@ SYMBOLS = {
         "new_class_accuracy": "New",
     },
 }
-WIDEST_GRID = 10
+WIDEST_GRID = 8
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ class Cell:
         count = len(self.variant.runs)
         if not count:
             return "failed" if self.failed else "not run"
-        return self.variant.summary(metric) + f" ({count} of {seeds} seeds)" * (count < seeds)
+        short = count < seeds and self.values(metric)
+        return self.variant.summary(metric) + (f" ({count} of {seeds} seeds)" if short else "")
 
 
 @dataclass(frozen=True)

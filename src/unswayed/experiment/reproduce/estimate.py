@@ -70,7 +70,9 @@ class _Rehearsal(Experiment):
         benchmark, config = self.benchmark, self.settings.benchmark
         images = len(benchmark.test) * len(self.tasks)
         if isinstance(benchmark, BiasedBenchmark):
-            images += sum(len(bias.validation) for bias in benchmark.biases) * len(self.tasks)
+            images += sum(len(b.validation) for b in benchmark.biases if b.validation) * len(
+                self.tasks
+            )
         if isinstance(config, IncrementalBenchmark.Config):
             images += CORRUPTED_COPIES * len(benchmark.test[: config.corruption_images])
         predictor = Predictor(self.method.eval().predict, self.hardware)
@@ -98,7 +100,7 @@ class _Skimmer(Trainer):
         start, self._lap_start = self._lap_start, time.monotonic()
         return {"seconds": self._lap_start - start}
 
-    def _run(self, phase: Phase, *arguments: Any) -> None:  # type: ignore[override]
+    def _run(self, phase: Phase, *arguments: Any) -> None:
         self._times = []
         with suppress(_Enough):
             super()._run(phase, *arguments)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -112,15 +113,16 @@ class Plan:
     def pending(self) -> list[Job]:
         return [job for job in self.jobs if not job.failure and not job.finished]
 
-    def failures(self) -> dict[str, list[str]]:
+    def failures(self) -> dict[str, str]:
         """Each reason once, with the cells that it left without a result."""
-        found: dict[str, list[str]] = {}
+        found: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
         for entry in self.entries:
-            for reason in dict.fromkeys([entry.refusal, *(job.failure for job in entry.jobs)]):
-                cell = f"{entry.row.label} on {entry.block.benchmark}"
-                if reason and cell not in found.setdefault(reason, []):
-                    found[reason].append(cell)
-        return found
+            for reason in filter(None, [entry.refusal, *(job.failure for job in entry.jobs)]):
+                found[reason][entry.block.benchmark][entry.row.label] = None
+        return {
+            reason: "; ".join(f"{', '.join(rows)} on {name}" for name, rows in cells.items())
+            for reason, cells in found.items()
+        }
 
     def settings(self, entry: Entry) -> Settings | None:
         """None, with the entry's refusal set, where paintings are needed and not to be had."""

@@ -19,7 +19,7 @@ def fill(plan: Plan) -> Sheet:
         notes.insert(0, "The paper's text holds no values for this figure, so it shows ours alone.")
     if any(_lacks_shifted_images(panel) for panel in panels):
         notes.append("R-R needs images of another domain: ImageNet-R on ImageNet, or PACS's own.")
-    notes += [f"Failed: {', '.join(cells)}. {why}" for why, cells in plan.failures().items()]
+    notes += [f"Failed: {cells}. {why}" for why, cells in plan.failures().items()]
     return Sheet(table.title, table.source, plan.scale, plan.seeds, panels, table.chart, notes)
 
 
