@@ -1,4 +1,4 @@
-"""The generator and critic of LwP's WGAN-GP, for feature maps or images of any shape."""
+"""Convolutional generators and their critic, for feature maps or images of any shape."""
 
 import math
 from collections.abc import Sequence
@@ -23,14 +23,48 @@ class UpsamplingConv(nn.Conv2d):
         return F.conv_transpose2d(maps, taps.transpose(0, 1), self.bias, stride=2, padding=1)
 
 
-class Generator(nn.Module):
-    """Noise to maps of `shape` (C×H×W). Sides that 4 does not divide are cropped."""
+class Sampler(nn.Module):
+    """A generator: a linear projection of standard normal noise, then `layers`."""
+
+    project: nn.Linear
+    layers: nn.Sequential
+
+    def noise(self, count: int) -> Tensor:
+        return torch.randn(count, self.project.in_features, device=self.project.weight.device)
+
+    def sample(self, count: int, *labels: Tensor) -> Tensor:
+        """Only a conditional generator takes labels."""
+        return self(self.noise(count), *labels)
+
+    @torch.no_grad()
+    def settled_sample(self, count: int, *labels: Tensor) -> Tensor:
+        """A sample under BatchNorm's running statistics."""
+        was_training = self.training
+        sample = self.eval().sample(count, *labels)
+        self.train(was_training)
+        return sample
+
+
+class MapSampler(Sampler):
+    """Noise to a grid that `layers` enlarge `zoom` times, cropped to `size`."""
+
+    def __init__(self, size: Sequence[int], noise: int, channels: int, zoom: int) -> None:
+        super().__init__()
+        self.height, self.width = size
+        self.grid = (math.ceil(self.height / zoom), math.ceil(self.width / zoom))
+        self.project = nn.Linear(noise, math.prod(self.grid) * channels)
+
+    def forward(self, noise: Tensor) -> Tensor:
+        maps = self.project(noise).view(len(noise), *self.grid, -1).permute(0, 3, 1, 2)
+        return self.layers(maps)[..., : self.height, : self.width]
+
+
+class Generator(MapSampler):
+    """LwP's generator of unbounded maps of `shape` (C×H×W)."""
 
     def __init__(self, shape: Sequence[int], noise: int, width: int) -> None:
-        super().__init__()
-        channels, self.height, self.width = shape
-        self.grid = (math.ceil(self.height / 4), math.ceil(self.width / 4))
-        self.project = nn.Linear(noise, math.prod(self.grid) * width)
+        channels, *size = shape
+        super().__init__(size, noise, width, zoom=4)
         # The large epsilons are those of the authors' code.
         self.layers = nn.Sequential(
             nn.BatchNorm2d(width),
@@ -43,12 +77,18 @@ class Generator(nn.Module):
             nn.Conv2d(width // 2, channels, 3, padding=1),
         )
 
-    def forward(self, noise: Tensor) -> Tensor:
-        maps = self.project(noise).view(len(noise), *self.grid, -1).permute(0, 3, 1, 2)
-        return self.layers(maps)[..., : self.height, : self.width]
 
-    def sample(self, count: int) -> Tensor:
-        return self(torch.randn(count, self.project.in_features, device=self.project.weight.device))
+class ImageGenerator(MapSampler):
+    """A DCGAN generator (Radford, Metz and Chintala, 2016) of RGB images in [0, 1]."""
+
+    def __init__(self, size: Sequence[int], noise: int, width: int) -> None:
+        super().__init__(size, noise, 8 * width, zoom=8)
+        self.layers = nn.Sequential()
+        for inputs, outputs in pairwise((8 * width, 4 * width, 2 * width, width)):
+            doubling = nn.ConvTranspose2d(inputs, outputs, 4, stride=2, padding=1)
+            self.layers.extend([nn.BatchNorm2d(inputs), nn.ReLU(inplace=True), doubling])
+        colours = nn.Conv2d(width, 3, 3, padding=1)
+        self.layers.extend([nn.BatchNorm2d(width), nn.ReLU(inplace=True), colours, nn.Sigmoid()])
 
 
 class Critic(nn.Module):
@@ -56,14 +96,15 @@ class Critic(nn.Module):
 
     SLOPE = 0.01
 
-    def __init__(self, shape: Sequence[int], width: int) -> None:
+    def __init__(self, shape: Sequence[int], width: int, last_stride: int = 2) -> None:
         super().__init__()
         channels, *size = shape
         self.convolutions = nn.ModuleList()
-        for inputs, outputs in pairwise((channels, width, 2 * width, 4 * width, 8 * width)):
-            kernel, stride = (4, 2) if min(size) > 1 else (3, 1)
+        widths = pairwise((channels, width, 2 * width, 4 * width, 8 * width))
+        for (inputs, outputs), wanted in zip(widths, (2, 2, 2, last_stride), strict=True):
+            kernel, stride = (4, wanted) if min(size) > 1 else (3, 1)
             self.convolutions.append(nn.Conv2d(inputs, outputs, kernel, stride, padding=1))
-            size = [side // stride for side in size]
+            size = [(side + 2 - kernel) // stride + 1 for side in size]
         self.score = nn.Linear(8 * width * math.prod(size), 1)
 
     def forward(self, maps: Tensor) -> Tensor:
