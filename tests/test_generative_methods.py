@@ -214,6 +214,20 @@ def test_imbalance_is_finite_for_a_class_never_predicted_and_for_a_lone_class():
     assert inversion.imbalance(torch.ones(4, 1)).isfinite()
 
 
+def test_only_abd_can_replay_what_imported_weights_knew():
+    task, methods = stream("biased")[0][0], [build(cls) for cls in (Abd, Dgr, Gfr)]
+    for method in methods:
+        method.classifier.grow(CLASSES)
+    methods[0].grow(task)
+    assert ([p.name for p in methods[0].phases(task)], methods[0].new_share) == (
+        ["dream", "train"],
+        0.5,
+    )
+    for method in methods[1:]:
+        with pytest.raises(UnswayedError, match="imported weights"):
+            method.grow(task)
+
+
 def test_abd_refuses_a_backbone_without_batch_norm():
     with pytest.raises(UnswayedError, match="backbone with BatchNorm"):
         on(nn.Conv2d(3, 4, 3), Abd, Inputs((SIDE, SIDE)))

@@ -33,6 +33,7 @@ class Abd(ImageReplay):
 
     config: Config
     capturable = True
+    data_free = True
     by_scale: ClassVar = {
         scale: {"generator": "tiny", "generator_steps": steps}
         for scale, steps in {"smoke": 2, "demo": 400, "small": 400}.items()

@@ -20,6 +20,7 @@ from unswayed.core import (
     Batches,
     Classifier,
     Method,
+    Optimiser,
     Output,
     Phase,
     Recipe,
@@ -67,7 +68,7 @@ class Gfr(GenerativeReplay):
         if is_last(task):
             return [train]
         batches = Batches(task.train, self.recipe.batch_size, self.config.gan_epochs)
-        optimisers = self.gan.generator_optimiser, self.gan.critic_optimiser
+        optimisers: list[Optimiser] = [self.gan.generator_optimiser, self.gan.critic_optimiser]
         rates = dict.fromkeys(optimisers, self.gan_rate)
         return [train, Phase("generator", batches, self.fit_generator, rates, training=False)]
 

@@ -1,11 +1,14 @@
 """What the methods that replay from a generator have in common."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from unswayed.core import Batch, Batches, Method, Step, Task, Teacher
 from unswayed.data.examples import Examples
+from unswayed.errors import UnswayedError
 
 
 class GenerativeReplay(Method):
@@ -15,7 +18,15 @@ class GenerativeReplay(Method):
     The two agree when every task brings equally many.
     """
 
+    data_free: ClassVar = False
+    """Whether its generator can learn a task without that task's images."""
+
     def grow(self, task: Task) -> None:
+        if task.index == 0 and self.classifier.classes and not self.data_free:
+            raise UnswayedError(
+                "This method replays from a generator fitted to the earlier images, and imported "
+                "weights come without one. Choose abd or lwf."
+            )
         self.teacher = Teacher(self.classifier) if self.classifier.classes else None
         super().grow(task)
         new_classes = len(task.classes) - self.old_classes

@@ -44,7 +44,8 @@ def batch_norms(module: nn.Module) -> list[_BatchNorm]:
 
 def statistics_divergence(layer: _BatchNorm, inputs: Tensor) -> Tensor:
     """KL(N(running) ‖ N(batch)), averaged over channels."""
-    assert layer.running_mean is not None and layer.running_var is not None
+    assert layer.running_mean is not None
+    assert layer.running_var is not None
     others, inputs = (0, *range(2, inputs.dim())), inputs.float()
     mean = inputs.mean(others, keepdim=True)
     variance = (inputs - mean).square().mean(others) + 1e-8
