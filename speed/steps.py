@@ -44,9 +44,8 @@ def seconds_per_step(name, hardware, plain):
     benchmark, changes = CASES[name]
     images = TensorDataset(torch.randint(256, (5000, 3, 32, 32)).byte(), torch.arange(5000) % 100)
     settings = Settings.resolve(benchmark, METHODS.load(name), "paper", 0, changes)
-    experiment = Experiment(
-        settings, (images, images) if benchmark == "cifar100" else None, hardware
-    )
+    stream = settings.read_benchmark((images, images) if benchmark == "cifar100" else None)
+    experiment = Experiment(settings, stream, hardware)
     method, (first, second, *_) = experiment.method, experiment.tasks
     method.recipe = method.recipe.model_copy(update={"epochs": 1, "later_epochs": 10**6})
     if plain and method.debiasing:

@@ -41,6 +41,21 @@ METHODS = Table(
         "er": Entry("er:ExperienceReplay", "Experience replay from a reservoir of images"),
         "lwf": Entry("lwf:LwF", "Learning without Forgetting: distils the previous model"),
         "lwp": Entry("lwp:LwP", "Learning without Prejudices: feature GAN and self-supervision"),
+        "ewc": Entry("ewc:Ewc", "Elastic weight consolidation: holds important weights in place"),
+        "dgr": Entry("dgr:Dgr", "Deep generative replay of images"),
+        "gfr": Entry("gfr:Gfr", "Generative replay of features"),
+        "abd": Entry("abd:Abd", "Always Be Dreaming: replays images inverted from the old model"),
+        "hal": Entry("hal:Hal", "Hindsight anchor learning: replay with learned anchor images"),
+        "der": Entry("der:Der", "Dark experience replay: matches stored logits"),
+        "derpp": Entry("derpp:DerPlusPlus", "DER++: matches stored logits and stored labels"),
+        "lider": Entry("lider:Lider", "DER++ with each layer kept smooth on stored images"),
+        "lff": Entry("lff:LfF", "Learning from Failure: stresses what a biased twin gets wrong"),
+        "icarl": Entry("icarl:Icarl", "Herded exemplars, distillation and nearest class means"),
+        "lucir": Entry("lucir:Lucir", "A cosine head, feature distillation and a ranking margin"),
+        "podnet": Entry("podnet:Podnet", "Distils pooled feature maps; several proxies a class"),
+        "afc": Entry("afc:Afc", "Distils each channel by its importance"),
+        "mnemonics": Entry("mnemonics:Mnemonics", "Learns its exemplars by bi-level optimisation"),
+        "clfas": Entry("clfas:Clfas", "Swaps filter atoms for each task, and stores no image"),
         "ccil": Entry("ccil:Ccil", "Exemplars, distillation and a softmax of the new classes"),
         "shape-texture": Entry(
             "shape_texture:ShapeTexture", "CCIL with stylised copies of each image"
@@ -54,6 +69,15 @@ BENCHMARKS = Table(
     {
         "biased-mnist": Entry(
             "biased_mnist:BiasedMnist", "Ten tasks of digits, each with other background colours"
+        ),
+        "biased-cifar10": Entry(
+            "biased_cifar10:BiasedCifar10", "Ten tasks, each tying classes to other corruptions"
+        ),
+        "biased-celeba-hq": Entry(
+            "biased_celeba:BiasedCeleba", "Gender, tied in turn to make-up, hair colour and length"
+        ),
+        "biased-pacs": Entry(
+            "biased_pacs:BiasedPacs", "Four tasks, each tying classes to other domains"
         ),
         "cifar100": Entry("cifar100:Cifar100", "50 classes of CIFAR-100, then the rest in steps"),
         "imagenet100": Entry("imagenet:ImageNet100", "The same with 100 classes of ImageNet"),

@@ -87,7 +87,7 @@ def stylize_train(
         style_weight: More gives stronger textures, and shapes that are harder to recognise.
         device: auto, cpu, mps, cuda or cuda:N.
     """
-    from unswayed.experiment.stylizer_training import (
+    from unswayed.experiment.stylizer.training import (
         SCORES,
         WEIGHTS,
         StylizerRecipe,

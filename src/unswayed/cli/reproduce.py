@@ -53,14 +53,13 @@ def reproduce(
     if seeds < 1 or (jobs is not None and jobs < 1):
         raise UnswayedError("--seeds and --jobs must be at least 1.")
     folders = dict(map(_named_folder, data))
-    from unswayed.core import Hardware
     from unswayed.experiment.reproduce.command import carry_out, rehearse
     from unswayed.experiment.reproduce.plan import Plan
     from unswayed.experiment.reproduce.table import Table
+    from unswayed.experiment.run import default_scale
 
     say = partial(print, flush=True)
-    on_cuda = Hardware.choose(device).device.type == "cuda"
-    scale = scale or ("paper" if on_cuda else "small")
+    scale = scale or default_scale(device)
     whole = Table.load(table).on(benchmark) if benchmark else Table.load(table)
     runs = runs.expanduser()
     plan = Plan(whole.only(only), scale, seeds, folders, read_settings(config, assignments), runs)

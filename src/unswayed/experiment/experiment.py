@@ -1,5 +1,6 @@
 """One method on one benchmark: train, evaluate, and write the run folder."""
 
+import copy
 import platform
 import time
 from pathlib import Path
@@ -8,8 +9,7 @@ import torch
 from torch import nn
 
 from unswayed import __version__, seeds, storage
-from unswayed.benchmarks.benchmark import Benchmark, Data
-from unswayed.catalog import BENCHMARKS
+from unswayed.benchmarks.benchmark import Benchmark
 from unswayed.core import Debiasing, Hardware, Method, Task
 from unswayed.evaluation.predictor import Predictor
 from unswayed.experiment import folder as run_folder
@@ -24,22 +24,24 @@ from unswayed.training.checkpoint import Position
 
 
 class Experiment:
-    """Constructing one reads the data and builds the method, so mistakes show before any write."""
+    """Constructing one builds the method, so mistakes show before anything is written."""
 
     def __init__(
-        self, settings: Settings, data: Data, hardware: Hardware, backbone: nn.Module | None = None
+        self,
+        settings: Settings,
+        benchmark: Benchmark,
+        hardware: Hardware,
+        backbone: nn.Module | None = None,
     ) -> None:
         self.settings = settings
+        self.benchmark = benchmark
         self.hardware = hardware
-        self.benchmark: Benchmark = BENCHMARKS.load(settings.benchmark_name)(
-            settings.benchmark, data
-        )
+        merged = settings.method_class.sees_all_tasks
+        self.tasks = [benchmark.merged()] if merged else benchmark.tasks
         self.method = self._build_method(backbone)
         self.predictor = Predictor(self.method.predict, hardware)
         # A user's backbone may branch in Python, which a CUDA graph would freeze.
         self._graphs = backbone is None
-        merge = self.method.sees_all_tasks
-        self.tasks = [self.benchmark.merged()] if merge else self.benchmark.tasks
 
     def run(self, folder: Path, stop_after: int | None = None, quiet: bool = False) -> Result:
         with run_folder.claimed(folder):
@@ -78,6 +80,7 @@ class Experiment:
             method = settings.method_class(classifier, settings.training, settings.method)
             if settings.debiasing is not None:
                 method.debiasing = Debiasing(settings.debiasing, classifier.inputs.size)
+            copy.deepcopy(method).grow(self.tasks[0])  # a method may refuse the stream here
         return method
 
     def _settle(self, folder: Path) -> None:

@@ -44,3 +44,12 @@ def settle(
             f"{folder} holds a run with other settings: {'; '.join(found)}. "
             "Repeat its settings to resume it, or choose another --out."
         )
+
+
+def changes(stored: storage.Json, wanted: storage.Json) -> list[str]:
+    """Each value that differs, in words."""
+    return [
+        f"{name} is {stored.get(name)!r} there and {wanted.get(name)!r} here"
+        for name in stored | wanted
+        if stored.get(name) != wanted.get(name)
+    ]

@@ -80,18 +80,23 @@ def run(
     if stop_after is not None and stop_after < 1:
         raise UnswayedError(f"--stop-after cannot be {stop_after}. Give 1 or more tasks.")
 
-    scale = scale or ("paper" if Hardware.choose(device).device.type == "cuda" else "small")
+    scale = scale or default_scale(device)
     settings = Settings.resolve(benchmark, _method_class(method), scale, seed, changes)
     if not isinstance(backbone, nn.Module):
         BACKBONES.check(settings.network.backbone)
+    hardware = Hardware.choose(device, settings.training.precision)
     experiment = Experiment(
         settings,
-        checked_data(data),
-        Hardware.choose(device, settings.training.precision),
+        settings.read_benchmark(checked_data(data)),
+        hardware,
         backbone if isinstance(backbone, nn.Module) else None,
     )
     folder = _default_folder(settings, changes) if out is None else Path(out).expanduser()
     return experiment.run(folder, stop_after, quiet)
+
+
+def default_scale(device: str) -> str:
+    return "paper" if Hardware.choose(device).device.type == "cuda" else "small"
 
 
 def _method_class(method: str | type[Method]) -> type[Method]:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from unswayed.benchmarks.benchmark import Benchmark
+from unswayed.benchmarks.benchmark import Benchmark, Data
 from unswayed.catalog import BENCHMARKS, METHODS
 from unswayed.core import Debiasing, Method, Options, Recipe
 from unswayed.errors import UnswayedError, unknown_name
+from unswayed.experiment import folder
 from unswayed.experiment.presets import overlay, preset
 from unswayed.storage import Json
 
@@ -39,7 +40,7 @@ class Settings:
     ) -> "Settings":
         if reason := method.unsuited.get(BENCHMARKS.load(benchmark).kind):
             raise UnswayedError(f"This method cannot run on {benchmark}: {reason}. Choose another.")
-        _require_tables(changes)
+        require_tables(changes)
         values = overlay(preset(benchmark, scale, method, changes), changes)
         return cls(benchmark, method, scale, seed, **_parse(benchmark, method, values))
 
@@ -65,12 +66,11 @@ class Settings:
             tables = {name: table for name, table in stored.items() if name != "run"}
             parsed = _parse(self.benchmark_name, self.method_class, tables)
             stored = stored | {name: t.model_dump(mode="json") for name, t in parsed.items()}
-        old, new = dict(flatten(stored)), dict(flatten(own))
-        return [
-            f"{name.removeprefix('run.')} is {old.get(name)!r} there and {new.get(name)!r} here"
-            for name in old | new
-            if old.get(name) != new.get(name)
-        ]
+        found = folder.changes(dict(flatten(stored)), dict(flatten(own)))
+        return [change.removeprefix("run.") for change in found]
+
+    def read_benchmark(self, data: Data) -> Benchmark:
+        return BENCHMARKS.load(self.benchmark_name)(self.benchmark, data)
 
 
 def read_config(path: Path) -> Json:
@@ -88,7 +88,7 @@ def flatten(tables: Json) -> Iterator[tuple[str, Any]]:
             yield f"{table}.{name}", value
 
 
-def _require_tables(changes: Json) -> None:
+def require_tables(changes: Json) -> None:
     for name, table in changes.items():
         if name not in TABLES:
             raise unknown_name("table of settings", name, TABLES)

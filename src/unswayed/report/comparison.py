@@ -52,7 +52,8 @@ class Variant:
 
     @property
     def curve_names(self) -> list[str]:
-        return [name for name in self.runs[0].record["curves"][-1] if name != "task"]
+        points = self.runs[0].record["curves"]
+        return list(dict.fromkeys(name for point in points for name in point if name != "task"))
 
     def curve(self, name: str) -> dict[int, list[float]]:
         """Each seed's value after each task."""

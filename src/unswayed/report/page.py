@@ -24,10 +24,10 @@ def write_report(folders: Iterable[Path], out: Path) -> None:
         lstrip_blocks=True,
     )
     environment.globals.update(describe=describe, figures=figures, zip=zip)
-    environment.filters["embedded"] = _embedded
+    environment.filters["embedded"] = embedded
     page = environment.get_template("page.html").render(comparisons=compare(read_runs(folders)))
     storage.write_bytes(out, page.encode())
 
 
-def _embedded(content: bytes, image_type: str = "svg+xml") -> str:
+def embedded(content: bytes, image_type: str = "svg+xml") -> str:
     return f"data:image/{image_type};base64,{base64.b64encode(content).decode()}"

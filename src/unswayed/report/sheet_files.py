@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import escape
 
 from unswayed import storage
-from unswayed.report.page import _embedded
+from unswayed.report.page import embedded
 from unswayed.report.sheet import Column, Sheet, classifier_of, hardware_of
 from unswayed.report.sheet_figures import draw
 
@@ -59,7 +59,7 @@ def _render(template: str, as_text: Callable[[str], str], **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(embedded=_embedded, spans=_spans)
+    environment.filters.update(embedded=embedded, spans=_spans)
     return environment.get_template(template).render(values)
 
 

@@ -64,6 +64,7 @@ class Trainer:
                 self._save()
                 raise
             self._save()
+            self._signals.check()
         return self.position
 
     def _start(self, tasks: Sequence[Task]) -> None:
@@ -177,6 +178,6 @@ class Trainer:
         path = self._checkpoint.path
         kept = f" The last good checkpoint, {path}, is intact." if path.exists() else ""
         return DivergedError(
-            f"{what} in task {self.position.task + 1}.{kept} Try a lower training.learning_rate "
-            'or training.precision = "float32", in another run folder.'
+            f"{what} in task {self.position.task + 1}.{kept} Try a lower learning rate, smaller "
+            "loss weights or float32 precision, with another --out."
         )

@@ -11,15 +11,12 @@ from typing import Any
 
 import torch
 
-from unswayed.benchmarks.benchmark import Benchmark
 from unswayed.benchmarks.biased import BiasedBenchmark
 from unswayed.benchmarks.incremental import IncrementalBenchmark
 from unswayed.core import Hardware, Phase, Step, Task
 from unswayed.errors import UnswayedError
-from unswayed.evaluation.predictor import Predictor
 from unswayed.experiment.experiment import Experiment
-from unswayed.experiment.reproduce.plan import Job, read_benchmark, stream_of
-from unswayed.experiment.settings import Settings
+from unswayed.experiment.reproduce.plan import Job, stream_of
 from unswayed.storage import Json
 from unswayed.training import Trainer
 from unswayed.training.graphs import EAGER_STEPS
@@ -41,9 +38,10 @@ def estimates(jobs: Sequence[Job], device: str) -> Iterator[tuple[Job, float]]:
             if (work := json.dumps(settings)) not in known:
                 if benchmark is None or stream != stream_of(job.settings):
                     started, stream = time.monotonic(), stream_of(job.settings)
-                    benchmark = read_benchmark(job.settings, job.data)
+                    benchmark = job.settings.read_benchmark(job.data)
                     reading = time.monotonic() - started
-                known[work] = reading + _Rehearsal(job.settings, benchmark, device).seconds()
+                hardware = Hardware.choose(device, job.settings.training.precision)
+                known[work] = reading + _Rehearsal(job.settings, benchmark, hardware).seconds()
         except UnswayedError as error:
             job.failure = str(error)
         else:
@@ -51,13 +49,7 @@ def estimates(jobs: Sequence[Job], device: str) -> Iterator[tuple[Job, float]]:
 
 
 class _Rehearsal(Experiment):
-    """The first two tasks in brief, on a benchmark that is already read."""
-
-    def __init__(self, settings: Settings, benchmark: Benchmark, device: str) -> None:
-        self.settings, self.benchmark = settings, benchmark
-        self.hardware = Hardware.choose(device, settings.training.precision)
-        self.method = self._build_method(None)
-        self.tasks = [benchmark.merged()] if self.method.sees_all_tasks else benchmark.tasks
+    """The first two tasks in brief."""
 
     def seconds(self) -> float:
         with tempfile.TemporaryDirectory() as folder:
@@ -75,11 +67,10 @@ class _Rehearsal(Experiment):
             )
         if isinstance(config, IncrementalBenchmark.Config):
             images += CORRUPTED_COPIES * len(benchmark.test[: config.corruption_images])
-        predictor = Predictor(self.method.eval().predict, self.hardware)
         sample = benchmark.test[:TIMED_IMAGES]
-        predictor.hits(sample)  # the first pass warms up
+        self.predictor.hits(sample)  # the first pass warms up
         started = time.monotonic()
-        predictor.hits(sample)
+        self.predictor.hits(sample)
         return (time.monotonic() - started) * images / len(sample)
 
 

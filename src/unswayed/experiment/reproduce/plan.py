@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from unswayed import storage
-from unswayed.benchmarks.benchmark import Benchmark
 from unswayed.catalog import BACKBONES, BENCHMARKS, METHODS
 from unswayed.core import Debiasing, Recipe
 from unswayed.errors import UnswayedError, unknown_name
@@ -18,7 +17,7 @@ from unswayed.experiment.presets import overlay
 from unswayed.experiment.reproduce.table import Block, Row, Table
 from unswayed.experiment.result import Result
 from unswayed.experiment.run import checked_data
-from unswayed.experiment.settings import Network, Settings, _require_tables, flatten
+from unswayed.experiment.settings import Network, Settings, flatten, require_tables
 from unswayed.report.sheet import SIZES
 from unswayed.storage import Json
 
@@ -87,7 +86,7 @@ class Plan:
         for name in data:
             if name not in (known := [*BENCHMARKS.entries, *TEST_SETS, "paintings"]):
                 raise unknown_name("data set", name, known)
-        _require_tables(overrides)
+        require_tables(overrides)
         self.entries = [
             Entry(row, block, [], _applicable(overrides, row, block))
             for block in table.blocks
@@ -169,7 +168,7 @@ class Plan:
         stream = stream_of(settings)
         if stream not in self._fingerprints:
             try:
-                self._fingerprints[stream] = read_benchmark(settings, data).fingerprint
+                self._fingerprints[stream] = settings.read_benchmark(checked_data(data)).fingerprint
             except UnswayedError as error:
                 self._fingerprints[stream] = UnswayedError(str(error))
         return self._fingerprints[stream]
@@ -189,10 +188,6 @@ class Plan:
 
 def stream_of(settings: Settings) -> str:
     return settings.benchmark_name + settings.benchmark.model_dump_json()
-
-
-def read_benchmark(settings: Settings, data: Path | None) -> Benchmark:
-    return BENCHMARKS.load(settings.benchmark_name)(settings.benchmark, checked_data(data))
 
 
 def _matching(configs: Iterator[Path], settings: Settings, data: str | None) -> Iterator[Path]:

@@ -23,9 +23,10 @@ def work(order: Json) -> None:
     method = METHODS.load(run["method"])
     settings = Settings.resolve(run["benchmark"], method, run["scale"], run["seed"], tables)
     hardware = Hardware.choose(order["device"], settings.training.precision)
-    Experiment(settings, data, hardware).run(folder)
+    benchmark = settings.read_benchmark(data)
+    Experiment(settings, benchmark, hardware).run(folder)
     if "sizes" in order["probes"]:
-        storage.write_json(folder / "sizes.json", sizes(Experiment(settings, data, hardware)))
+        storage.write_json(folder / "sizes.json", sizes(Experiment(settings, benchmark, hardware)))
     if "landscape" in order["probes"]:
         points, images = (3, 8) if settings.scale == "smoke" else (21, 1000)
         landscape([folder], data, folder / "landscape.png", points, images, order["device"])

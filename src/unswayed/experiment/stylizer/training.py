@@ -12,14 +12,18 @@ from torch.nn.functional import l1_loss
 from unswayed import storage
 from unswayed.core import Adam, Batch, Batches, Hardware, Options, Phase, Step, Task, Trainable
 from unswayed.data.examples import Examples
-from unswayed.errors import UnswayedError
-from unswayed.experiment.perceptual_loss import PerceptualLoss, partners, pretrained_vgg_stages
-from unswayed.experiment.stylizer_data import StylizerImages
-from unswayed.experiment.stylizer_scores import held_out_scores
+from unswayed.experiment.folder import changes, claimed, settle
+from unswayed.experiment.stylizer.images import StylizerImages
+from unswayed.experiment.stylizer.perceptual_loss import (
+    PerceptualLoss,
+    partners,
+    pretrained_vgg_stages,
+)
+from unswayed.experiment.stylizer.scores import held_out_scores
 from unswayed.training import Trainer
 from unswayed.transforms.style import Stylizer, adain, light_networks, save_stylizer
 
-WEIGHTS, SCORES, SETTINGS = "stylizer.safetensors", "scores.json", "settings.json"
+WEIGHTS, SCORES = "stylizer.safetensors", "scores.json"
 RECONSTRUCTION_WEIGHT = 20
 RATE_RAMP, STYLE_RAMP = 0.03, 0.6
 """The shares of the run over which the learning rate and the style weight rise from zero."""
@@ -28,8 +32,8 @@ CALIBRATION_IMAGES = 64
 
 
 class StylizerRecipe(Options):
-    steps: PositiveInt = 7000
-    style_weight: PositiveFloat = 10
+    steps: PositiveInt = 6000
+    style_weight: PositiveFloat = 8
     """More gives stronger textures, and shapes that are harder to recognise."""
     batch_size: int = Field(default=64, ge=2 * SMALL_IMAGES_PER_LARGE)
     """Small images a step. A quarter as many large ones join them."""
@@ -107,7 +111,7 @@ def train_stylizer(
         stages or pretrained_vgg_stages(), _spread(images.small, CALIBRATION_IMAGES) / 255
     )
     small, large = _unlabelled(images.small), _unlabelled(images.large)
-    _claim(out, {**recipe.model_dump(), "images": small.source.fingerprint()})
+    settings = {**recipe.model_dump(), "images": small.source.fingerprint()[:16]}
     learner = StylizerLearner(recipe, perceptual, large)
 
     def evaluate(task: Task) -> storage.Json:
@@ -117,16 +121,18 @@ def train_stylizer(
                 for name, held in images.held_out.items()
             }
 
-    trainer = Trainer(learner, hardware, out, seed=recipe.seed, quiet=quiet)
-    position = trainer.train([Task(0, (), small)], evaluate)
-    results = {
-        "recipe": recipe.model_dump(),
-        "hardware": hardware.describe(),
-        "seconds": position.seconds,
-        "held_out": position.scores[0],
-    }
-    save_stylizer(learner.stylizer(), out / WEIGHTS, results)
-    storage.write_json(out / SCORES, results)
+    with claimed(out):
+        settle(out, settings, lambda stored: changes(stored, settings))
+        trainer = Trainer(learner, hardware, out, seed=recipe.seed, quiet=quiet)
+        position = trainer.train([Task(0, (), small)], evaluate)
+        results = {
+            "recipe": recipe.model_dump(),
+            "hardware": hardware.describe(),
+            "seconds": position.seconds,
+            "held_out": position.scores[0],
+        }
+        save_stylizer(learner.stylizer(), out / WEIGHTS, results)
+        storage.write_json(out / SCORES, results)
     return results
 
 
@@ -136,15 +142,3 @@ def _spread(images: Tensor, count: int) -> Tensor:
 
 def _unlabelled(images: Tensor) -> Examples:
     return Examples.of(images, torch.zeros(len(images), dtype=torch.long))
-
-
-def _claim(out: Path, settings: storage.Json) -> None:
-    """Record the settings in `out`, unless it holds a run with others."""
-    path = out / SETTINGS
-    earlier = storage.read_json(path) if path.exists() else settings
-    if changed := [name for name, value in settings.items() if earlier.get(name) != value]:
-        raise UnswayedError(
-            f"{out} holds a run with other {', '.join(changed)}. "
-            "Repeat its settings to resume it, or choose another folder."
-        )
-    storage.write_json(path, settings)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from unswayed.experiment.perceptual_loss import Losses, PerceptualLoss, partners
+from unswayed.experiment.stylizer.perceptual_loss import Losses, PerceptualLoss, partners
 from unswayed.storage import Json
 from unswayed.transforms.style import Stylizer, adain
 

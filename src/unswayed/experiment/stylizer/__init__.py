@@ -1,0 +1,1 @@
+"""`unswayed stylize train`: training the light stylizer."""
