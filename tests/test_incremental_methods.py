@@ -270,6 +270,16 @@ def test_clfas_answers_with_the_lowest_entropy_over_rho(tolerance, label):
     assert (predicted.item(), confidence.item()) == (label, pytest.approx(0.91 if label else 0.7))
 
 
+def test_rho_is_the_published_value_or_follows_the_branchs_own_entropy(tmp_path):
+    published = train(build(Clfas, {"base_tolerances": {1: 5, 2: 40}}), TASKS, tmp_path).classifier
+    assert (published.earlier[0][1].tolerance, published.head.tolerance) == (5, 1)
+    method = grown(Clfas, {"base_tolerances": {2: 40}}, sizes=(2, 6))
+    for parameter in method.classifier.head.parameters():
+        parameter.data.zero_()
+    method.calibrate(TASKS[1])
+    assert method.classifier.head.tolerance.item() == pytest.approx(math.log(4) * 4**0.25)
+
+
 def test_rotation_by_a_right_angle():
     images = torch.rand(1, 3, 6, 6)
     assert torch.equal(rotate(images, torch.tensor([math.pi / 2])), images.rot90(1, (2, 3)))

@@ -51,6 +51,5 @@ class Afc(Podnet):
 
     def distance(self, block: int, maps: Tensor, old_maps: Tensor) -> Tensor:
         importance = self.importance.split(self.channels)[block] + TINY
-        new, old = (F.normalize(values * values, dim=(2, 3)) for values in (maps, old_maps))
-        distances = torch.linalg.vector_norm(new - old, dim=(2, 3))
-        return (importance / importance.mean() * distances).mean()
+        new, old = (F.normalize((each * each).flatten(2), dim=2) for each in (maps, old_maps))
+        return (importance / importance.mean() * (new - old).norm(dim=2)).mean()

@@ -4,13 +4,17 @@ W[o,i] = Σ_j a[o,i,j]·D_j, and L = Σ_members CE(z_member, y) within the task.
 
 The coefficients a are learned on the first task and then frozen. Each task owns a branch of
 ensemble members: atoms D, BatchNorm and a head. The branch of lowest entropy/ρ answers.
+
+The authors fix ρ at 1, and tune the first task's for each number of steps: `base_tolerances`. Those
+values suit only their schedule. Otherwise ρ is the branch's mean entropy on its own training
+images, times (its number of classes)^`size_exponent`, since a larger branch is more often right.
 """
 
 from functools import partial
 from typing import ClassVar
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -25,7 +29,8 @@ class Clfas(Method):
     class Config(Method.Config):
         atoms: PositiveInt = 12
         members: PositiveInt = 2
-        base_tolerance: PositiveFloat | None = None
+        base_tolerances: dict[int, PositiveFloat] = Field(default_factory=dict)
+        size_exponent: NonNegativeFloat = 0.25
         rotation: float = Field(0, ge=0, le=180)
 
     config: Config
@@ -74,17 +79,18 @@ class Clfas(Method):
 
     @torch.no_grad()
     def calibrate(self, task: Task) -> None:
-        """Set the new branch's ρ: the published way, or to its mean entropy on its own images."""
-        classifier = self.classifier
-        if self.config.base_tolerance:
-            classifier.head.tolerance.fill_(1 if self.old_classes else self.config.base_tolerance)
+        """Set the new branch's ρ."""
+        classifier, config = self.classifier, self.config
+        if task.horizon and (tuned := config.base_tolerances.get(task.horizon - 1)):
+            classifier.head.tolerance.fill_(1 if self.old_classes else tuned)
             return
         sample = task.train[torch.randperm(len(task.train))[:CALIBRATION_IMAGES]]
         entropies = [
             vote(classifier.head(classifier.backbone(classifier.normalise(images))))[1]
             for images in sample.in_order(128, self.device)
         ]
-        classifier.head.tolerance.copy_(torch.cat(entropies).mean().clamp(min=1e-6))
+        usual = torch.cat(entropies).mean().clamp(min=1e-6)
+        classifier.head.tolerance.copy_(usual * classifier.sizes[-1] ** config.size_exponent)
 
 
 def rotate(images: Tensor, angles: Tensor) -> Tensor:

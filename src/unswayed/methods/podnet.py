@@ -37,7 +37,7 @@ class Podnet(Imprinting):
     capturable = True
     by_scale: ClassVar = {
         "smoke": {"exemplars": 2, "balance_epochs": 1},
-        "small": {"balance_epochs": 5, "brightness": 0},
+        "small": {"brightness": 0},
     }
     head = "proxies"
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -25,7 +26,7 @@ class AtomConvolution(nn.Module):
         super().__init__()
         self.atoms = nn.Parameter(nn.init.orthogonal_(torch.empty(atoms, 9)))
         self.bias = layer.bias
-        self.geometry = layer.stride, layer.padding, layer.dilation, layer.groups
+        self.geometry: tuple[Any, ...] = layer.stride, layer.padding, layer.dilation, layer.groups
         # In a tuple, because all branches share the coefficients and only `Branched` saves them.
         self.shared = (nn.Parameter((layer.weight.flatten(2) @ self.atoms.T).detach()),)
 
@@ -126,7 +127,7 @@ class Branched(Classifier):
 def _decompose(backbone: Backbone, atoms: int) -> list[nn.Parameter]:
     """Make every 3×3 convolution after the stem one of atoms, and return their coefficients."""
     layers = [(name, m) for name, m in backbone.named_modules() if type(m) is nn.Conv2d]
-    coefficients = []
+    coefficients: list[nn.Parameter] = []
     for name, layer in layers[1:]:
         if layer.kernel_size == (3, 3) and layer.padding_mode == "zeros":
             decomposed = AtomConvolution(layer, atoms)
@@ -137,4 +138,4 @@ def _decompose(backbone: Backbone, atoms: int) -> list[nn.Parameter]:
             "CLFAS swaps the atoms of 3×3 convolutions, and this backbone has none after its "
             "stem. Choose another backbone or method."
         )
-    return list(coefficients)
+    return coefficients

@@ -4,6 +4,7 @@ Shuffle the exemplars into the new data, train against the previous model, then 
 the new classes. Optionally refit the head on the exemplars, or predict by their nearest mean.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import ClassVar, Literal
@@ -41,7 +42,7 @@ class Rehearsal(Method):
 
     config: Config
     unsuited: ClassVar = {"biased": "it sets new classes against old ones, and none are new"}
-    by_scale: ClassVar = {"smoke": {"exemplars": 2}}
+    by_scale: ClassVar[Mapping[str, Mapping[str, object]]] = {"smoke": {"exemplars": 2}}
     head: ClassVar[str]
     """The head that the method trains, whatever network.head says."""
 
