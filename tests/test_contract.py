@@ -25,6 +25,9 @@ VARIANTS = [
     ("lwp", {"gan": "none", "objective": "barlow-twins"}),
     ("ccil", {"selection": "herding", "balance_epochs": 2, "exemplars_in_all": 12}),
     ("ccil", {"exemplars": 0}),
+    ("mnemonics", {"exemplars_in_all": 12, "nearest_mean": True, "balance_epochs": 1}),
+    ("afc", {"debiasing": {}}),
+    ("dgr", {"debiasing": {}}),
     ("er", {"debiasing": {"in_replay": True}}),
     ("finetune", {"debiasing": {"styles": "batch", "style_label_share": 0.2}}),
 ]

@@ -162,6 +162,7 @@ def test_flags_lie_over_set_over_the_file_over_the_preset(tmp_path):
         (["--device", "tpu"], "no device 'tpu'"),
         (["--method", "lwp", "--set", "method.split=9"], "only at layers 0, 1, 2, 3, 4"),
         (["--method", "ccil"], "cannot run on biased-mnist: it separates new classes"),
+        (["--method", "hal", "--set", "method.buffer=5"], "buffer"),
         (["--set", "debiasing.styles=paintings"], "paintings folder go together"),
     ],
 )

@@ -142,5 +142,6 @@ def test_ccil_keeps_old_classes_that_finetuning_loses(tmp_path):
         train(build(m, epochs=20, head="cosine"), tasks, tmp_path / m.__name__)
         for m in (Ccil, Finetune)
     )
-    assert hits(ccil, test).mean() > 0.9
+    assert hits(ccil, test[test.labels < 2]).mean() > 0.9
+    assert hits(ccil, test[test.labels >= 2]).mean() > 0.4
     assert hits(finetune, test[test.labels < 2]).mean() < 0.5

@@ -259,5 +259,5 @@ def test_training_lowers_held_out_losses_and_writes_usable_weights(sources, tmp_
     load_stylizer(tmp_path / "trained/stylizer.safetensors")
 
     assert train("trained", 100) == trained
-    with pytest.raises(UnswayedError, match="other steps"):
+    with pytest.raises(UnswayedError, match="steps is 100 there and 101 here"):
         train("trained", 101)

@@ -80,7 +80,9 @@ class Experiment:
             method = settings.method_class(classifier, settings.training, settings.method)
             if settings.debiasing is not None:
                 method.debiasing = Debiasing(settings.debiasing, classifier.inputs.size)
-            copy.deepcopy(method).grow(self.tasks[0])  # a method may refuse the stream here
+            trial = copy.deepcopy(method)
+            for task in self.tasks:  # a task that the method refuses shows now
+                trial.grow(task)
         return method
 
     def _settle(self, folder: Path) -> None:

@@ -62,7 +62,8 @@ class AveragePool(nn.Module):
             return maps
         if maps.dim() != 4:
             raise ValueError(f"its output has {maps.dim()} dimensions")
-        return nn.functional.adaptive_avg_pool2d(maps, 1).flatten(1)
+        # In bfloat16 on a CPU, `mean` and the pooling layers are ten times slower.
+        return maps.sum((2, 3)).float() / (maps.shape[2] * maps.shape[3])
 
 
 def perceptron(width: int) -> nn.Module:
