@@ -60,6 +60,7 @@ METHODS = Table(
         "shape-texture": Entry(
             "shape_texture:ShapeTexture", "CCIL with stylised copies of each image"
         ),
+        "analytic": Entry("analytic:Analytic", "A frozen backbone and a closed-form head"),
     },
 )
 

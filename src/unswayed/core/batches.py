@@ -45,6 +45,8 @@ class Batches:
     replay: Examples | None = None
     """Examples to cycle through beside these, `replay_size` at a time."""
     replay_size: int | None = None
+    plain: bool = False
+    """Give each image once an epoch, in order, and framed as for testing."""
 
     @property
     def steps_per_epoch(self) -> int:
@@ -68,7 +70,10 @@ class Batches:
     def _read(self, seed: int, start: int, device: torch.device) -> Generator[Batch, None, None]:
         for_images, for_labels = tee(self._positions(seed, start))
         requests = (
-            Request(self.examples.rows[positions], seeds.derive(seed, "crop", step))
+            Request(
+                self.examples.rows[positions],
+                None if self.plain else seeds.derive(seed, "crop", step),
+            )
             for step, positions in zip(count(start), for_images)
         )
         read = self.examples.source.read(requests, device)
@@ -83,8 +88,14 @@ class Batches:
     def _positions(self, seed: int, start: int) -> Iterator[Tensor]:
         first_epoch, skipped = divmod(start, self.steps_per_epoch)
         for epoch in range(first_epoch, self.epochs):
-            order = torch.randperm(len(self.examples), generator=seeds.generator(seed, epoch))
+            order = self._order(seed, epoch)
             for positions in order.split(self.size)[skipped : self.steps_per_epoch]:
                 # BatchNorm cannot train on one image, so a lone one gets a companion.
-                yield positions if len(positions) > 1 else torch.cat([positions, order[:1]])
+                lone = len(positions) == 1 and not self.plain
+                yield torch.cat([positions, order[:1]]) if lone else positions
             skipped = 0
+
+    def _order(self, seed: int, epoch: int) -> Tensor:
+        if self.plain:
+            return torch.arange(len(self.examples))
+        return torch.randperm(len(self.examples), generator=seeds.generator(seed, epoch))

@@ -81,6 +81,36 @@ class NearestMeanHead(Head):
         return self.SHARPNESS * F.linear(F.normalize(features), self.weight)
 
 
+class AnalyticHead(Head):
+    """Rows that are solved for, beside those of an imported classifier, which never change."""
+
+    name = "analytic"
+    NEVER = -1e9
+    """The bias of a row that stands for nothing."""
+
+    bias: Tensor
+    imported: Tensor
+    """Each class's imported weights, then its bias."""
+    temperature: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.register_buffer("bias", torch.empty(0))
+        self.register_buffer("imported", torch.empty(0, width + 1))
+        self.register_buffer("temperature", torch.ones(()))
+
+    def grow(self, classes: int) -> None:
+        self.weight = nn.Parameter(F.pad(self.weight.detach(), (0, 0, 0, classes)), False)
+        self.bias = F.pad(self.bias, (0, classes), value=self.NEVER)
+        blank = F.pad(self.imported.new_zeros(classes, self.width), (0, 1), value=self.NEVER)
+        self.imported = torch.cat([self.imported, blank])
+
+    def forward(self, features: Tensor) -> Tensor:
+        solved = F.linear(features, self.weight, self.bias)
+        imported = F.linear(features, self.imported[:, :-1], self.imported[:, -1])
+        return torch.maximum(solved, imported) / self.temperature
+
+
 HEADS: dict[str, type[Head]] = {
-    head.name: head for head in (LinearHead, CosineHead, ProxyHead, NearestMeanHead)
+    head.name: head for head in (LinearHead, CosineHead, ProxyHead, NearestMeanHead, AnalyticHead)
 }
