@@ -32,6 +32,14 @@ class Table:
         return next((n for n, entry in self.entries.items() if entry.location == location), None)
 
 
+class Backbones(Table):
+    """Beside its entries, which alone it loads, it admits timm/NAME and torchvision/NAME."""
+
+    def check(self, name: str) -> None:
+        if name not in self.entries:
+            pkgutil.resolve_name(f"{self.package}.zoo:architecture")(name)
+
+
 METHODS = Table(
     "method",
     "unswayed.methods",
@@ -87,7 +95,7 @@ BENCHMARKS = Table(
     },
 )
 
-BACKBONES = Table(
+BACKBONES = Backbones(
     "backbone",
     "unswayed.networks",
     {
@@ -95,9 +103,7 @@ BACKBONES = Table(
         "simple-cnn": Entry("convnets:simple_cnn", "The LwP paper's network for Biased MNIST"),
         "resnet18": Entry("resnets:resnet18", "ResNet-18 with a 3×3 stem, as in the LwP paper"),
         "resnet18-imagenet": Entry("resnets:resnet18_imagenet", "The standard ResNet-18"),
-        "resnet18-pretrained": Entry(
-            "pretrained:PretrainedResnet18", "The same, trained on ImageNet"
-        ),
+        "resnet18-pretrained": Entry("pretrained:resnet18", "The same, trained on ImageNet"),
         "resnet32": Entry("resnets:resnet32", "ResNet-32, for 32-pixel images"),
         "vit": Entry("transformers:vit", "A vision transformer with a convolutional stem"),
         "vit-tiny": Entry("transformers:vit_tiny", "A small one, for 32-pixel images"),

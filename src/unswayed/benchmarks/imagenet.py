@@ -25,7 +25,7 @@ class ImageNet100(IncrementalBenchmark):
         root = require_folder(data, "ImageNet's train/ and val/")
         collection = read_imagenet(root, self.class_count, config.size)
         self.arrange(collection, config)
-        self.inputs = imagenet_inputs(config.size)
+        self.inputs = imagenet_inputs(config.size, centre=224 / 256)
         classes = self.tasks[-1].classes
         self.robustness = Robustness(
             config.corruption_images,

@@ -10,12 +10,13 @@ from torch import nn
 
 from unswayed import __version__, seeds, storage
 from unswayed.benchmarks.benchmark import Benchmark
+from unswayed.catalog import BACKBONES
 from unswayed.core import Debiasing, Hardware, Method, Task
 from unswayed.evaluation.predictor import Predictor
 from unswayed.experiment import folder as run_folder
 from unswayed.experiment.result import Result
 from unswayed.experiment.settings import Settings
-from unswayed.networks.saved import build_classifier, save_model
+from unswayed.networks.saved import save_model, start_classifier
 from unswayed.report.page import write_report
 from unswayed.report.samples import write_samples
 from unswayed.storage import Json
@@ -40,8 +41,8 @@ class Experiment:
         self.tasks = [benchmark.merged()] if merged else benchmark.tasks
         self.method = self._build_method(backbone)
         self.predictor = Predictor(self.method.predict, hardware)
-        # A user's backbone may branch in Python, which a CUDA graph would freeze.
-        self._graphs = backbone is None
+        # Other people's backbones may branch in Python, which a CUDA graph would freeze.
+        self._graphs = settings.network.backbone in BACKBONES.entries
 
     def run(self, folder: Path, stop_after: int | None = None, quiet: bool = False) -> Result:
         with run_folder.claimed(folder):
@@ -71,12 +72,11 @@ class Experiment:
         with seeds.preserved(cpu):
             seeds.reseed(cpu, settings.seed, "construct")
             network = settings.network
-            classifier = build_classifier(
+            classifier = start_classifier(
                 network.backbone if backbone is None else backbone,
                 self.benchmark.inputs,
                 network.head,
             )
-            classifier.backbone.initialise()
             method = settings.method_class(classifier, settings.training, settings.method)
             if settings.debiasing is not None:
                 method.debiasing = Debiasing(settings.debiasing, classifier.inputs.size)

@@ -11,6 +11,9 @@ from unswayed.errors import UnswayedError
 class Backbone(nn.Module):
     """Blocks that give feature maps, then a neck that gives one vector per image."""
 
+    pretrained = False
+    """Whether it starts from trained weights. A user's own module is taken to."""
+
     def __init__(self, blocks: Iterable[nn.Module], projector: nn.Module | None = None) -> None:
         super().__init__()
         self.blocks = nn.Sequential(*blocks)
@@ -22,7 +25,9 @@ class Backbone(nn.Module):
         """Any module that gives vectors or feature maps. A Sequential's children are its blocks."""
         if isinstance(module, Backbone):
             return module
-        return cls(module if type(module) is nn.Sequential else [module])
+        backbone = cls(module if type(module) is nn.Sequential else [module])
+        backbone.pretrained = True
+        return backbone
 
     def initialise(self) -> None:
         """Fetch any pretrained weights. A saved model brings its own, and skips this."""

@@ -18,10 +18,12 @@ class Inputs(NamedTuple):
     size: tuple[int, int]
     mean: tuple[float, ...] = (0.5, 0.5, 0.5)
     deviation: tuple[float, ...] = (0.5, 0.5, 0.5)
+    centre: float = 1.0
+    """The share of a picture's side that the frame shows, as in `ImageFiles`."""
 
 
-def imagenet_inputs(side: int) -> Inputs:
-    return Inputs((side, side), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+def imagenet_inputs(side: int, centre: float = 1.0) -> Inputs:
+    return Inputs((side, side), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), centre)
 
 
 class Output(NamedTuple):
@@ -41,7 +43,7 @@ class Classifier(nn.Module):
         self.classes: tuple[str, ...] = ()
         self.backbone = backbone
         self.head = HEADS[head](backbone.shapes(inputs.size)[-1][0])
-        mean, deviation = (torch.tensor(values).view(3, 1, 1) for values in inputs[1:])
+        mean, deviation = (torch.tensor(values).view(3, 1, 1) for values in inputs[1:3])
         self.register_buffer("gain", 1 / deviation, persistent=False)
         self.register_buffer("offset", -mean / deviation, persistent=False)
 

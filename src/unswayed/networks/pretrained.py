@@ -1,32 +1,41 @@
 """Backbones that start from published weights."""
 
 import timm
+import torchvision
 from torch import nn
 
-from unswayed.errors import UnswayedError
 from unswayed.networks.backbone import Backbone
+from unswayed.networks.zoo import Architecture, Size, Timm
 
 
-class PretrainedResnet18(Backbone):
-    """timm's ResNet-18, trained on ImageNet-1000 by Wightman, Touvron and Jégou (2021)."""
+class Published(Backbone):
+    """A timm or torchvision model up to its last layer."""
 
-    NAME = "resnet18.a1_in1k"
-
-    def __init__(self) -> None:
-        super().__init__(_stages(timm.create_model(self.NAME)))
+    def __init__(self, architecture: Architecture, size: Size) -> None:
+        super().__init__(_blocks(architecture.untrained(size)))
+        self.architecture, self.size = architecture, size
+        self.pretrained = architecture.has_weights
 
     def initialise(self) -> None:
-        try:
-            trained = timm.create_model(self.NAME, pretrained=True)
-        except Exception as error:  # the hub's client lets many kinds through
-            raise UnswayedError(
-                f"Could not get timm/{self.NAME} from Hugging Face ({type(error).__name__}). Run "
-                "once with a connection, copy it into $HF_HOME, or choose another --backbone."
-            ) from error
-        self.blocks.load_state_dict(_stages(trained).state_dict())
+        if self.architecture.has_weights:
+            self.take_weights(self.architecture.trained(self.size))
+
+    def take_weights(self, model: nn.Module) -> None:
+        self.blocks.load_state_dict(_blocks(model).state_dict())
+        self.pretrained = True
 
 
-def _stages(model: nn.Module) -> nn.Sequential:
-    """The stem with the first stage, then the other three."""
+RESNET18 = Timm("resnet18.a1_in1k")
+
+
+def resnet18() -> Backbone:
+    """timm's ResNet-18, trained on ImageNet-1000 by Wightman, Touvron and Jégou (2021)."""
+    return Published(RESNET18, RESNET18.inputs.size)
+
+
+def _blocks(model: nn.Module) -> nn.Sequential:
+    """Of a ResNet, the stem with the first stage, then the other three. Others stay whole."""
+    if type(model) not in (timm.models.ResNet, torchvision.models.ResNet):
+        return nn.Sequential(model)
     layers = list(model.children())
-    return nn.Sequential(nn.Sequential(*layers[:5]), *layers[5:8])
+    return nn.Sequential(nn.Sequential(*layers[:-5]), *layers[-5:-2])
