@@ -32,7 +32,7 @@ def _read(dataset: Any, split: str) -> Examples:
     for row, item in enumerate(dataset if iterable else (dataset[i] for i in range(len(dataset)))):
         try:
             image, label = item
-            images.append(_as_rgb(image))
+            images.append(as_rgb(image))
             labels.append(operator.index(label))
             if images[-1].shape != images[0].shape or labels[-1] < 0:
                 raise ValueError("images must be one size, and labels at least 0")
@@ -45,7 +45,7 @@ def _read(dataset: Any, split: str) -> Examples:
     return Examples.of(torch.stack(images), torch.tensor(labels))
 
 
-def _as_rgb(image: Any) -> Tensor:
+def as_rgb(image: Any) -> Tensor:
     if isinstance(image, Image.Image):
         return torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)
     if not isinstance(image, Tensor) or image.dim() != 3 or len(image) not in (1, 3):

@@ -4,11 +4,14 @@ import hashlib
 import math
 import os
 import random
+from abc import abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -26,38 +29,33 @@ BATCHES_AHEAD = 2
 CACHE_BYTES = 256 * 2**20
 FINGERPRINTED_FILES = 5000
 
+T = TypeVar("T")
+
 _WIDEST = 4 / 3
 _BILINEAR = Image.Resampling.BILINEAR
 
 
-class ImageFiles(Source):
-    """Files of any size, framed to `size`: a side, or a height and a width.
+class Framed(Source):
+    """Pictures of any size, framed to `size`: a side, or a height and a width.
 
     For testing, a picture is scaled until the frame is `centre` of it, and cut from the middle.
     For a request with a seed, the frame shows a random part that has at least `least_area` of it.
     """
 
-    def __init__(
-        self,
-        files: FileList | Iterable[Path],
-        size: int | tuple[int, int],
-        *,
-        centre: float = 224 / 256,
-        least_area: float = 0.08,
-    ) -> None:
+    def __init__(self, size: int | tuple[int, int], centre: float, least_area: float) -> None:
         if not (0 < centre <= 1 and 0 < least_area <= 1):
             raise UnswayedError(
                 f"centre is {centre} and least_area is {least_area}. "
                 "Both are fractions of a picture: choose them above 0 and at most 1."
             )
-        self.files = files if isinstance(files, FileList) else FileList.of(files)
         self.size = (size, size) if isinstance(size, int) else size
         self.centre = centre
         self.least_area = least_area
         self._cache: dict[int, Image.Image] = {}
 
-    def __len__(self) -> int:
-        return len(self.files)
+    @abstractmethod
+    def picture(self, row: int, least_side: int) -> Image.Image:
+        """The whole picture, as `read_picture` gives it. Several threads call this at once."""
 
     def read(self, requests: Iterable[Request], device: torch.device) -> Iterator[Tensor]:
         pinned = device.type == "cuda"
@@ -88,34 +86,6 @@ class ImageFiles(Source):
             while started:
                 yield finish()
 
-    def fingerprint(self) -> str:
-        """Covers every relative name, and the size and middle of an even sample of the files."""
-        digest = hashlib.sha256(repr((self.size, self.centre, self.least_area)).encode())
-        digest.update(self.files.packed_names)
-        for row in range(0, len(self), math.ceil(len(self) / FINGERPRINTED_FILES) or 1):
-            # Naming unreadable files is left to `damaged`.
-            with suppress(OSError), self.files[row].open("rb") as file:
-                length = file.seek(0, os.SEEK_END)
-                file.seek(length // 2)
-                digest.update(length.to_bytes(8) + file.read(4096))
-        return digest.hexdigest()
-
-    def damaged(self) -> dict[int, str]:
-        """The rows that cannot be read, each with a message that names its file."""
-
-        def check(rows: range) -> dict[int, str]:
-            faults = {}
-            for row in rows:
-                try:
-                    check_picture(self.files[row])
-                except UnswayedError as error:
-                    faults[row] = str(error)
-            return faults
-
-        shares = (range(len(self))[first : first + 64] for first in range(0, len(self), 64))
-        with _threads() as pool:
-            return {row: why for faults in pool.map(check, shares) for row, why in faults.items()}
-
     def _fill(self, slot: np.ndarray, row: int, seed: int | None, position: int) -> None:
         if seed is None:
             slot[:] = self._centre_crop(row)
@@ -127,7 +97,7 @@ class ImageFiles(Source):
         height, width = self.size
         cover_height, cover_width = round(height / self.centre), round(width / self.centre)
         # Twice the side that is needed leaves the smoothing to the bilinear filter.
-        picture = read_picture(self.files[row], 2 * max(cover_height, cover_width))
+        picture = self.picture(row, 2 * max(cover_height, cover_width))
         scaled_width = max(cover_width, picture.width * cover_height // picture.height)
         scaled_height = max(cover_height, picture.height * cover_width // picture.width)
         left, top = round((scaled_width - width) / 2), round((scaled_height - height) / 2)
@@ -150,11 +120,70 @@ class ImageFiles(Source):
         if row in self._cache:
             return self._cache[row]
         least_side = math.ceil(max(self.size) * math.sqrt(_WIDEST / self.least_area))
-        picture = read_picture(self.files[row], least_side)
+        picture = self.picture(row, least_side)
         held_bytes = (4 * picture.width + 8) * picture.height + 1024  # as Pillow stores it
         if held_bytes * len(self) <= CACHE_BYTES:
             self._cache[row] = picture
         return picture
+
+
+class ImageFiles(Framed):
+    def __init__(
+        self,
+        files: FileList | Iterable[Path],
+        size: int | tuple[int, int],
+        *,
+        centre: float = 224 / 256,
+        least_area: float = 0.08,
+    ) -> None:
+        super().__init__(size, centre, least_area)
+        self.files = files if isinstance(files, FileList) else FileList.of(files)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def picture(self, row: int, least_side: int) -> Image.Image:
+        return read_picture(self.files[row], least_side)
+
+    def fingerprint(self) -> str:
+        """Covers every relative name, and the size and middle of an even sample of the files."""
+        digest = hashlib.sha256(repr((self.size, self.centre, self.least_area)).encode())
+        digest.update(self.files.packed_names)
+        for row in range(0, len(self), math.ceil(len(self) / FINGERPRINTED_FILES) or 1):
+            # Naming unreadable files is left to `damaged`.
+            with suppress(OSError), self.files[row].open("rb") as file:
+                length = file.seek(0, os.SEEK_END)
+                file.seek(length // 2)
+                digest.update(length.to_bytes(8) + file.read(4096))
+        return digest.hexdigest()
+
+    def damaged(self) -> dict[int, str]:
+        """The rows that cannot be read, each with a message that names its file."""
+        outcomes = attempts(lambda row: check_picture(self.files[row]), len(self))
+        return {row: str(outcome) for row, outcome in enumerate(outcomes) if outcome}
+
+
+def attempts(work: Callable[[int], T], count: int) -> Iterator[T | UnswayedError]:
+    """`work` on each of `count` rows, in parallel: in order, its result or its refusal."""
+
+    def attempt(row: int) -> T | UnswayedError:
+        try:
+            return work(row)
+        except UnswayedError as error:
+            return UnswayedError(str(error))  # without the traceback, which holds the picture
+
+    share = min(64, count // (8 * THREADS) + 1)
+    shares = (range(count)[first : first + share] for first in range(0, count, share))
+    with _threads() as pool:
+        while some := list(islice(shares, 16 * THREADS)):
+            for outcomes in pool.map(lambda rows: list(map(attempt, rows)), some):
+                yield from outcomes
+
+
+def refuse_unreadable(faults: Sequence[str], most: int = 20) -> None:
+    if faults:
+        more = f"\n…and {len(faults) - most:,} more." if len(faults) > most else ""
+        raise UnswayedError("\n".join(faults[:most]) + more)
 
 
 def random_box(

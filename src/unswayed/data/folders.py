@@ -28,8 +28,11 @@ class FileList:
         self.packed_names = bytearray()
         self._starts = array("q", [0])
         for name in names:
-            self.packed_names += os.fsencode(name) + b"\0"
-            self._starts.append(len(self.packed_names))
+            self.append(name)
+
+    def append(self, name: str) -> None:
+        self.packed_names += os.fsencode(name) + b"\0"
+        self._starts.append(len(self.packed_names))
 
     @classmethod
     def of(cls, paths: Iterable[Path]) -> "FileList":
@@ -122,15 +125,23 @@ def _normal(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
+def is_picture(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+def _walk(folder: Path) -> Iterator[str]:
+    return filter(is_picture, walk_files(folder))
+
+
+def walk_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
     """Names relative to `folder`. Links are followed, except back to a folder being walked."""
     real = Path(os.path.realpath(folder))
     if real in above:
         return
     for entry in _entries(folder):
         if entry.is_dir():
-            yield from (f"{entry.name}/{name}" for name in _walk(Path(entry), (*above, real)))
-        elif entry.name.lower().endswith(SUFFIXES):
+            yield from (f"{entry.name}/{name}" for name in walk_files(Path(entry), (*above, real)))
+        else:
             yield entry.name
 
 

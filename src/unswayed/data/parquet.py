@@ -3,7 +3,8 @@
 import io
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +42,7 @@ def read_parquet(folder: Path) -> Collection:
 
 def read_split(folder: Path, split: str) -> tuple[Examples, tuple[str, ...]]:
     shards = find_split(folder, split)
-    _require_all_shards(folder, split, shards)
+    require_all_shards(folder, split, shards)
     images: list[np.ndarray] = []
     labels: list[int] = []
     namings = set()
@@ -59,7 +60,7 @@ def read_split(folder: Path, split: str) -> tuple[Examples, tuple[str, ...]]:
     return Examples.of(pixels, torch.tensor(labels)), tuple(classes)
 
 
-def _require_all_shards(folder: Path, split: str, shards: list[Path]) -> None:
+def require_all_shards(folder: Path, split: str, shards: list[Path]) -> None:
     if not shards:
         raise UnswayedError(f"{folder} has no {split}*.parquet file. Add the {split} split.")
     announced = re.search(r"-of-(\d+)", shards[0].name)
@@ -70,25 +71,36 @@ def _require_all_shards(folder: Path, split: str, shards: list[Path]) -> None:
         )
 
 
-def _read_shard(path: Path) -> tuple[list[bytes | None], list[int], list[str]]:
-    """Encoded images, labels, and the class names if the file records them."""
+@contextmanager
+def whole_parquet(path: Path) -> Iterator[None]:
     try:
-        table = pq.read_table(path)
-        metadata = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
+        yield
     except (pa.ArrowException, OSError, ValueError) as error:
         raise UnswayedError(f"{path} is not a whole Parquet file. Fetch it again.") from error
-    images = [
-        f.name
-        for f in table.schema
-        if pa.types.is_struct(f.type) and f.type.get_field_index("bytes") >= 0
-    ]
-    label = next((name for name in LABEL_COLUMNS if name in table.column_names), None)
+
+
+def holds_images(field: pa.Field) -> bool:
+    return pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0
+
+
+def class_names(schema: pa.Schema, column: str) -> list[str]:
+    """The names of the numbers in `column`, if the file records them."""
+    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    return metadata.get("info", {}).get("features", {}).get(column, {}).get("names", [])
+
+
+def _read_shard(path: Path) -> tuple[list[bytes | None], list[int], list[str]]:
+    """Encoded images, labels, and the class names if the file records them."""
+    with whole_parquet(path):
+        table = pq.read_table(path)
+        label = next((name for name in LABEL_COLUMNS if name in table.column_names), None)
+        names = class_names(table.schema, label or "")
+    images = [field.name for field in table.schema if holds_images(field)]
     if len(images) != 1 or label is None:
         raise UnswayedError(
             f"{path} needs one image column and one of the columns {', '.join(LABEL_COLUMNS)}. "
             f"It has {', '.join(table.column_names)}."
         )
-    names = metadata.get("info", {}).get("features", {}).get(label, {}).get("names", [])
     labels = table[label].to_pylist()
     _require_class_numbers(path, labels, len(names) or len(labels) + 1000)
     return pc.struct_field(table[images[0]], "bytes").to_pylist(), labels, names

@@ -97,6 +97,11 @@ def _thread_for_large(process: int) -> ThreadPoolExecutor:
 
 def _decode(stored: ImageFile, least_side: int | None) -> Image.Image:
     stored.load()
+    return as_shown(stored, least_side)
+
+
+def as_shown(stored: Image.Image, least_side: int | None = None) -> Image.Image:
+    """What `read_picture` does, for a picture that is already open. It is left unchanged."""
     turn = _turn_upright(stored)
     picture = _in_rgb(stored)
     if least_side and min(picture.size) >= 2 * least_side:
