@@ -132,8 +132,7 @@ def landscape(
 
 def read_settings(config: Path | None, assignments: list[str]) -> dict[str, Any]:
     """--config, under each --set in turn."""
-    from unswayed.experiment.presets import overlay
-    from unswayed.experiment.settings import read_config
+    from unswayed.options import overlay, read_config
 
     settings = read_config(config) if config else {}
     for assignment in assignments:

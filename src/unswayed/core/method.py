@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from unswayed.catalog import METHODS
 from unswayed.core.batches import Batch, Batches
 from unswayed.core.debiasing import Debiasing
 from unswayed.core.optimiser import Optimiser
 from unswayed.core.phase import Action, Phase, Step, Trainable
 from unswayed.core.recipe import Recipe
 from unswayed.core.task import Task
+from unswayed.errors import UnswayedError
 from unswayed.networks.classifier import Classifier, Output
 from unswayed.options import Options
 from unswayed.transforms.augment import shift_and_flip
@@ -122,3 +124,15 @@ class Method(Trainable):
 
     def _cropped(self, images: Tensor) -> Tensor:
         return shift_and_flip(images, self.recipe.crop_padding, self.recipe.flip) / 255
+
+
+def method_class(method: str | type[Method]) -> type[Method]:
+    if isinstance(method, str):
+        return METHODS.load(method)
+    if not (isinstance(method, type) and issubclass(method, Method)):
+        raise UnswayedError("A method is a name, or a subclass (not an instance) of Method.")
+    return method
+
+
+def method_name(method: type[Method]) -> str:
+    return METHODS.name_of(method) or method.__qualname__

@@ -6,13 +6,12 @@ each of its ancestors. `extends` names a preset that lies under the whole file.
 """
 
 import tomllib
-from collections.abc import Mapping
 from importlib.resources import files
-from typing import Any
 
 from unswayed.catalog import METHODS
 from unswayed.core import Method
 from unswayed.errors import unknown_name
+from unswayed.options import overlay
 from unswayed.storage import Json
 
 
@@ -31,14 +30,6 @@ def preset(benchmark: str, scale: str, method: type[Method], changes: Json) -> J
     if method.debiased or "debiasing" in changes:
         values["debiasing"] = debiasing
     return {name: table for name, table in values.items() if not name.startswith("by_")}
-
-
-def overlay(under: Mapping[str, Any], over: Mapping[str, Any]) -> Json:
-    merged = dict(under)
-    for name, value in over.items():
-        both_tables = isinstance(value, Mapping) and isinstance(under.get(name), Mapping)
-        merged[name] = overlay(under[name], value) if both_tables else value
-    return merged
 
 
 def _read(benchmark: str) -> Json:

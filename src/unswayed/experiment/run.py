@@ -11,15 +11,16 @@ from typing import Any
 from torch import nn
 
 from unswayed.benchmarks.benchmark import Data
-from unswayed.catalog import BACKBONES, METHODS
+from unswayed.catalog import BACKBONES
 from unswayed.core import Hardware, Method
+from unswayed.core.method import method_class
 from unswayed.data.datasets import Datasets
 from unswayed.errors import UnswayedError
 from unswayed.experiment.experiment import Experiment
-from unswayed.experiment.presets import overlay
 from unswayed.experiment.result import Result
-from unswayed.experiment.settings import Settings, read_config
+from unswayed.experiment.settings import Settings
 from unswayed.networks.saved import backbone_name
+from unswayed.options import overlay, read_config
 from unswayed.storage import Json
 
 StrPath = str | os.PathLike[str]
@@ -62,9 +63,7 @@ def run(
         device: "auto", "cpu", "mps", "cuda" or "cuda:N".
         quiet: Print no progress.
     """
-    changes = (
-        dict(config) if isinstance(config, Mapping) else read_config(Path(config)) if config else {}
-    )
+    changes = read_config(config)
     arguments: dict[str, Json] = {
         "benchmark": {"bias": bias, "steps": steps},
         "network": {
@@ -81,7 +80,7 @@ def run(
         raise UnswayedError(f"--stop-after cannot be {stop_after}. Give 1 or more tasks.")
 
     scale = scale or default_scale(device)
-    settings = Settings.resolve(benchmark, _method_class(method), scale, seed, changes)
+    settings = Settings.resolve(benchmark, method_class(method), scale, seed, changes)
     if not isinstance(backbone, nn.Module):
         BACKBONES.check(settings.network.backbone)
     hardware = Hardware.choose(device, settings.training.precision)
@@ -97,14 +96,6 @@ def run(
 
 def default_scale(device: str) -> str:
     return "paper" if Hardware.choose(device).device.type == "cuda" else "small"
-
-
-def _method_class(method: str | type[Method]) -> type[Method]:
-    if isinstance(method, str):
-        return METHODS.load(method)
-    if not (isinstance(method, type) and issubclass(method, Method)):
-        raise UnswayedError("A method is a name, or a subclass (not an instance) of Method.")
-    return method
 
 
 def checked_data(data: StrPath | Datasets | None) -> Data:

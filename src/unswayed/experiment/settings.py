@@ -1,17 +1,17 @@
 """A run's settings: the benchmark's preset, under a config file, under explicit arguments."""
 
-import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 from unswayed.benchmarks.benchmark import Benchmark, Data
-from unswayed.catalog import BENCHMARKS, METHODS
+from unswayed.catalog import BENCHMARKS
 from unswayed.core import Debiasing, Method, Options, Recipe
-from unswayed.errors import UnswayedError, unknown_name
+from unswayed.core.method import method_name
+from unswayed.errors import UnswayedError
 from unswayed.experiment import folder
-from unswayed.experiment.presets import overlay, preset
+from unswayed.experiment.presets import preset
+from unswayed.options import overlay, require_tables
 from unswayed.storage import Json
 
 TABLES = ("benchmark", "method", "network", "training", "debiasing")
@@ -40,13 +40,13 @@ class Settings:
     ) -> "Settings":
         if reason := method.unsuited.get(BENCHMARKS.load(benchmark).kind):
             raise UnswayedError(f"This method cannot run on {benchmark}: {reason}. Choose another.")
-        require_tables(changes)
+        require_tables(changes, TABLES)
         values = overlay(preset(benchmark, scale, method, changes), changes)
         return cls(benchmark, method, scale, seed, **_parse(benchmark, method, values))
 
     @property
     def method_name(self) -> str:
-        return METHODS.name_of(self.method_class) or self.method_class.__qualname__
+        return method_name(self.method_class)
 
     def to_json(self) -> Json:
         run = {"benchmark": self.benchmark_name, "method": self.method_name}
@@ -73,27 +73,10 @@ class Settings:
         return BENCHMARKS.load(self.benchmark_name)(self.benchmark, data)
 
 
-def read_config(path: Path) -> Json:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise UnswayedError(f"Cannot read {path}: {error.strerror}. Check --config.") from error
-    except ValueError as error:
-        raise UnswayedError(f"{path} is not TOML in UTF-8: {error}.") from error
-
-
 def flatten(tables: Json) -> Iterator[tuple[str, Any]]:
     for table, values in tables.items():
         for name, value in values.items():
             yield f"{table}.{name}", value
-
-
-def require_tables(changes: Json) -> None:
-    for name, table in changes.items():
-        if name not in TABLES:
-            raise unknown_name("table of settings", name, TABLES)
-        if not isinstance(table, Mapping):
-            raise UnswayedError(f"{name} must be a table of settings, headed [{name}].")
 
 
 def _parse(benchmark: str, method: type[Method], values: Json) -> Json:

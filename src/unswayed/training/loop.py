@@ -86,12 +86,13 @@ class Trainer:
     def _learn(self, tasks: Sequence[Task], evaluate: Callable[[Task], Json]) -> None:
         position = self.position
         work = [0, *accumulate(self.learner.workload(task) for task in tasks)]
-        for task in tasks[len(position.scores) :]:
-            if task.index > position.task:
+        for index in range(len(position.scores), len(tasks)):
+            task = tasks[index]
+            if index > position.task:
                 self._grow(task)
-                position.task, position.phase = task.index, 0
-            before, after = (work[task.index + end] / work[-1] for end in (0, 1))
-            self._run_phases(task, f"task {task.index + 1}/{len(tasks)}", before, after)
+                position.task, position.phase = index, 0
+            before, after = work[index] / work[-1], work[index + 1] / work[-1]
+            self._run_phases(task, f"task {index + 1}/{len(tasks)}", before, after)
             self._require_finite()
             self.learner.eval()
             with self._signals.released():

@@ -13,11 +13,11 @@ from unswayed.catalog import BACKBONES, BENCHMARKS, METHODS
 from unswayed.core import Debiasing, Recipe
 from unswayed.errors import UnswayedError, unknown_name
 from unswayed.experiment.folder import CONFIG
-from unswayed.experiment.presets import overlay
 from unswayed.experiment.reproduce.table import Block, Row, Table
 from unswayed.experiment.result import Result
 from unswayed.experiment.run import checked_data
-from unswayed.experiment.settings import Network, Settings, flatten, require_tables
+from unswayed.experiment.settings import TABLES, Network, Settings, flatten
+from unswayed.options import overlay, require_tables
 from unswayed.report.sheet import SIZES
 from unswayed.storage import Json
 
@@ -86,7 +86,7 @@ class Plan:
         for name in data:
             if name not in (known := [*BENCHMARKS.entries, *TEST_SETS, "paintings"]):
                 raise unknown_name("data set", name, known)
-        require_tables(overrides)
+        require_tables(overrides, TABLES)
         self.entries = [
             Entry(row, block, [], _applicable(overrides, row, block))
             for block in table.blocks

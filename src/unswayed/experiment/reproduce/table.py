@@ -5,10 +5,9 @@ from typing import Literal, Self
 
 from unswayed.catalog import BENCHMARKS
 from unswayed.errors import UnswayedError, unknown_name
-from unswayed.experiment.presets import overlay
 from unswayed.experiment.reproduce import index
 from unswayed.experiment.settings import flatten
-from unswayed.options import Options
+from unswayed.options import Options, overlay
 from unswayed.storage import Json
 
 REPLACEABLE = "imagenet100"
