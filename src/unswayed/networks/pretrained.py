@@ -9,20 +9,19 @@ from unswayed.networks.zoo import Architecture, Size, Timm
 
 
 class Published(Backbone):
-    """A timm or torchvision model up to its last layer."""
+    """A timm or torchvision model up to its last layer. `trained` is one that was imported."""
 
-    def __init__(self, architecture: Architecture, size: Size) -> None:
-        super().__init__(_blocks(architecture.untrained(size)))
+    def __init__(
+        self, architecture: Architecture, size: Size, trained: nn.Module | None = None
+    ) -> None:
+        super().__init__(_blocks(architecture.untrained(size) if trained is None else trained))
         self.architecture, self.size = architecture, size
-        self.pretrained = architecture.has_weights
+        self.fetches = trained is None and architecture.has_weights
+        self.pretrained = trained is not None or self.fetches
 
     def initialise(self) -> None:
-        if self.architecture.has_weights:
-            self.take_weights(self.architecture.trained(self.size))
-
-    def take_weights(self, model: nn.Module) -> None:
-        self.blocks.load_state_dict(_blocks(model).state_dict())
-        self.pretrained = True
+        if self.fetches:
+            self.blocks.load_state_dict(_blocks(self.architecture.trained(self.size)).state_dict())
 
 
 RESNET18 = Timm("resnet18.a1_in1k")

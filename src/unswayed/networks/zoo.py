@@ -129,6 +129,8 @@ def timm_inputs(config: Mapping[str, Any]) -> Inputs:
     """The preprocessing in one of timm's `pretrained_cfg` tables."""
     _, height, width = map(int, config["input_size"])
     mean, deviation = (tuple(map(float, config[name])) for name in ("mean", "std"))
+    if len(mean) != 3 or len(deviation) != 3:
+        raise UnswayedError("This model does not take RGB images. Choose one that does.")
     return Inputs((height, width), mean, deviation, min(float(config.get("crop_pct") or 1), 1.0))
 
 
