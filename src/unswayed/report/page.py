@@ -16,6 +16,10 @@ from unswayed.report.glossary import describe
 def write_report(folders: Iterable[Path], out: Path) -> None:
     if out.suffix.lower() not in (".html", ".htm"):
         raise UnswayedError(f"A report cannot be written to {out}. Give --out an .html file.")
+    storage.write_bytes(out, render("page.html", comparisons=compare(read_runs(folders))))
+
+
+def render(template: str, **values: object) -> bytes:
     environment = Environment(
         loader=PackageLoader("unswayed.report"),
         autoescape=True,
@@ -25,8 +29,8 @@ def write_report(folders: Iterable[Path], out: Path) -> None:
     )
     environment.globals.update(describe=describe, figures=figures, zip=zip)
     environment.filters["embedded"] = embedded
-    page = environment.get_template("page.html").render(comparisons=compare(read_runs(folders)))
-    storage.write_bytes(out, page.encode())
+    # A file's name may hold bytes that are no text.
+    return environment.get_template(template).render(values).encode(errors="replace")
 
 
 def embedded(content: bytes, image_type: str = "svg+xml") -> str:

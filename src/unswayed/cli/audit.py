@@ -1,0 +1,55 @@
+"""The `audit` subcommand."""
+
+from pathlib import Path
+from typing import Annotated
+
+from tyro.conf import arg
+
+from unswayed.cli.commands import Name
+
+Percent = Annotated[float | None, arg(metavar="PERCENT")]
+
+
+def audit(
+    model: Annotated[Path, arg(metavar="MODEL")],
+    data: Annotated[Path, arg(metavar="DATA")],
+    /,
+    out: Path = Path("audit"),
+    min_accuracy: Percent = None,
+    min_class_accuracy: Percent = None,
+    min_group_accuracy: Percent = None,
+    max_corruption_error: Percent = None,
+    max_reliance: Percent = None,
+    sample: Annotated[int, arg(metavar="IMAGES")] = 400,
+    skip_unreadable: bool = False,
+    device: Name = "auto",
+) -> int:
+    """Measure a model's accuracy, robustness and shortcuts. Exits with 1 if a threshold fails.
+
+    Args:
+        model: A model folder or a run folder.
+        data: Class folders, a CSV or Parquet. If it has a val or test split, only that is used.
+        out: The folder for audit.html, which shows some of your images, and audit.json.
+        min_accuracy: The least accuracy over all images.
+        min_class_accuracy: The least accuracy of any class.
+        min_group_accuracy: The least accuracy of any group.
+        max_corruption_error: The most error, averaged over 15 corruptions at 5 severities.
+        max_reliance: The most reliance on colour or background. 70 fails any flagged shortcut.
+        sample: How many images the probes take. The corruptions take an eighth as many.
+        skip_unreadable: Leave out images that cannot be read, and say which.
+        device: auto, cpu, mps, cuda or cuda:N.
+    """
+    from unswayed.core import Hardware
+    from unswayed.learner.audit import audit
+    from unswayed.learner.store import learned_digests, open_model
+
+    result = audit(
+        open_model(model), data, out, Hardware.choose(device),
+        min_accuracy=min_accuracy, min_class_accuracy=min_class_accuracy,
+        min_group_accuracy=min_group_accuracy, max_corruption_error=max_corruption_error,
+        max_reliance=max_reliance, sample=sample, learned=learned_digests(model),
+        skip_unreadable=skip_unreadable,
+    )  # fmt: skip
+    print(*result.findings, *result.record["data"]["notes"], sep="\n")
+    print(f"\nReport, with some of your images: {result.report}")
+    return 0 if result.passed else 1

@@ -1,0 +1,172 @@
+"""`audit`: how accurate and robust a model is on labelled images, and what it leans on."""
+
+import copy
+import os
+import time
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from unswayed.core import Hardware
+from unswayed.data.examples import Examples
+from unswayed.data.labelled import Labelled, read_labelled
+from unswayed.errors import UnswayedError
+from unswayed.evaluation import audit as measure
+from unswayed.evaluation import probes
+from unswayed.evaluation.metrics import accuracy
+from unswayed.evaluation.predictor import Predictor
+from unswayed.learner.thresholds import Thresholds
+from unswayed.networks.classifier import Classifier
+from unswayed.report.audit import check_destination, write_audit
+from unswayed.report.findings import findings
+from unswayed.storage import Json
+from unswayed.training.progress import Progress
+from unswayed.transforms.shapeless import SHAPELESS
+
+SHOWN = 6
+
+
+@dataclass(frozen=True)
+class Audit:
+    record: Json
+    report: Path
+
+    @property
+    def findings(self) -> list[str]:
+        return self.record["findings"]
+
+    @property
+    def passed(self) -> bool:
+        """Whether every threshold that was set is met."""
+        return self.record["passed"]
+
+    @property
+    def shortcuts(self) -> list[str]:
+        """Those of "colours", "patches" and "border" that are flagged."""
+        probed = self.record["shape_absent"]
+        return [name for name, probe in probed.items() if probe["verdict"] == "shortcut"]
+
+
+def audit(
+    classifier: Classifier,
+    data: Path | Dataset[Any],
+    out: Path,
+    hardware: Hardware,
+    *,
+    min_accuracy: float | None = None,
+    min_class_accuracy: float | None = None,
+    min_group_accuracy: float | None = None,
+    max_corruption_error: float | None = None,
+    max_reliance: float | None = None,
+    sample: int = 400,
+    learned: Tensor | None = None,
+    skip_unreadable: bool = False,
+    quiet: bool = False,
+) -> Audit:
+    """Write audit.html and audit.json in the folder `out`. `classifier` is left as it is.
+
+    Thresholds are percentages. The probes take `sample` images, and the corruptions an eighth as
+    many. `learned` holds the digests of the images that the model was trained on.
+    """
+    started = time.monotonic()
+    thresholds = Thresholds(
+        min_accuracy, min_class_accuracy, min_group_accuracy, max_corruption_error, max_reliance
+    )
+    if not isinstance(sample, int) or sample < 1:
+        raise UnswayedError(f"--sample is a number of images, such as 400, not {sample!r}.")
+    check_destination(out)
+    inputs, classes = classifier.inputs, classifier.classes
+    labelled = read_labelled(data, inputs.size, inputs.centre, skip_unreadable)
+    examples, about = _audited(labelled, classes, learned)
+    if min_group_accuracy is not None and examples.groups is None:
+        raise UnswayedError(
+            "--min-group-accuracy needs groups. Give a table with a group column, or leave it out."
+        )
+
+    progress = Progress(Path(os.devnull), quiet)
+    predictor = _predictor(classifier, hardware, progress, measure.passes(len(examples), sample))
+    with progress.shown(), hardware.repeatable():
+        answered = measure.Answered(examples, predictor.labels(predictor.batches(examples)))
+        order = probes.balanced_order(examples.labels)
+        probed, corrupted = (answered[order[:n]] for n in measure.probed_sizes(len(order), sample))
+        mistakes = {pair: answered.mistaking(*pair) for pair in measure.confusions(answered)}
+        record = {
+            "model": {"classes": len(classes), "size": list(inputs.size)},
+            "data": about | {"sample": len(probed.hits), "sample_accuracy": accuracy(probed.hits)},
+            **measure.accuracies(answered, classes, labelled.group_names),
+            "confusions": [
+                {"class": classes[label], "answer": classes[answer], "images": len(wrong)}
+                | {"examples": [labelled.name(row) for row in wrong.rows[:SHOWN].tolist()]}
+                for (label, answer), wrong in mistakes.items()
+            ],
+            "shape_absent": {name: measure.reliance(predictor, probed, name) for name in SHAPELESS},
+            "cue_conflict": measure.cue_conflict(predictor, probed.examples),
+            "corruptions": measure.corruptions(predictor, corrupted),
+            "hardware": hardware.describe(),
+            "seconds": time.monotonic() - started,
+        }
+    checks = record["thresholds"] = thresholds.checks(record)
+    passed = all(check["passed"] for check in checks.values())
+    record = {"passed": passed, "findings": [found.text for found in findings(record)]} | record
+    mistaken = [wrong[:SHOWN].images() for wrong in mistakes.values()]
+    return Audit(record, write_audit(out, record, _versions(probed.examples[:SHOWN]), mistaken))
+
+
+def _audited(
+    labelled: Labelled, classes: tuple[str, ...], learned: Tensor | None
+) -> tuple[Examples, Json]:
+    """The examples to audit, numbered as the model's classes are, and what was left out."""
+    label_of = {unicodedata.normalize("NFC", name): label for label, name in enumerate(classes)}
+    labels = torch.tensor([label_of.get(name, -1) for name in labelled.classes])
+    labels = labels[labelled.examples.labels]
+    has_split = bool(labelled.held_out.any())
+    offered = labelled.held_out if has_split else torch.ones_like(labelled.held_out)
+    unknown = Counter(labelled.examples.labels[offered & (labels < 0)].tolist())
+    chosen = offered & (labels >= 0)
+    if not chosen.any():
+        theirs = [labelled.classes[label] for label in sorted(unknown)]
+        raise UnswayedError(
+            f"The model has none of the data's classes: its names begin {list(classes[:5])} and "
+            f"the data's {theirs[:5]}. Classes match by name, so rename them or learn them first."
+        )
+    present = set(labels[chosen].tolist())
+    seen = None if learned is None else int(torch.isin(labelled.digests[chosen], learned).sum())
+    return replace(labelled.examples, labels=labels)[chosen], {
+        "images": int(chosen.sum()),
+        "held_out_only": has_split,
+        "learned": seen,
+        "unknown_classes": {labelled.classes[label]: n for label, n in sorted(unknown.items())},
+        "absent_classes": [name for label, name in enumerate(classes) if label not in present],
+        "notes": list(labelled.notes),
+    }
+
+
+def _predictor(
+    classifier: Classifier, hardware: Hardware, progress: Progress, total: int
+) -> Predictor:
+    """Runs a copy of `classifier`, and shows its way through `total` images."""
+    model, done = copy.deepcopy(classifier).eval(), 0
+    hardware.place(model)
+
+    def predict(images: Tensor) -> Tensor:
+        nonlocal done
+        progress.advance("Auditing", done / total)
+        done += len(images)
+        return model(images).logits
+
+    return Predictor(predict, hardware)
+
+
+def _versions(shown: Examples) -> dict[str, Tensor]:
+    """A few images as each probe alters them."""
+    versions = {name: torch.cat(list(probes.shapeless(shown, name))) for name in SHAPELESS}
+    if len(shown.labels.unique()) > 1:
+        conflicts = probes.cue_conflicts(shown, probes.of_other_classes(shown), probes.CPU)
+        versions["conflict"] = torch.cat(list(conflicts))
+    return versions | {"original": shown.images()}

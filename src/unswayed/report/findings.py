@@ -1,0 +1,149 @@
+"""An audit's record in plain sentences, the gravest first."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from unswayed.evaluation.audit import SHORTCUT
+from unswayed.storage import Json
+
+NAMED = 5
+
+
+class Cue(NamedTuple):
+    title: str
+    subject: str
+    alteration: str
+
+
+CUES = {
+    "colours": Cue("Colours only", "colour", "every pixel shuffled"),
+    "patches": Cue("Patches shuffled", "colour or fine texture", "small patches shuffled"),
+    "border": Cue("Border only", "the background", "only the border left"),
+}
+
+
+class Finding(NamedTuple):
+    text: str
+    warning: bool = False
+
+
+def findings(record: Json) -> list[Finding]:
+    sections = (_thresholds, _learned, _reliance, _accuracy, _coverage, _cues, _corruptions)
+    found = [finding for section in sections for finding in section(record)]
+    return sorted(found, key=lambda finding: not finding.warning)
+
+
+def span(estimate: Json) -> str:
+    return f"{round(estimate['low'])} to {round(estimate['high'])}"
+
+
+def option(threshold: str) -> str:
+    return "--" + threshold.replace("_", "-")
+
+
+def part_name(part: Json) -> str:
+    return " in ".join(f"{kind} “{part[kind]}”" for kind in ("class", "group") if kind in part)
+
+
+def _listed(items: Sequence[str]) -> str:
+    more = f" and {len(items) - NAMED:,} more" if len(items) > NAMED else ""
+    return ", ".join(items[:NAMED]) + more
+
+
+def _images(count: int) -> str:
+    return f"{count:,} image{'s' * (count != 1)}"
+
+
+def _thresholds(record: Json) -> Iterator[Finding]:
+    for name, check in record["thresholds"].items():
+        if not check["passed"]:
+            value = (
+                "could not be measured" if check["value"] is None else f"is {check['value']:.2f}"
+            )
+            limit = f"{option(name)} {check['limit']:g}"
+            yield Finding(f"The audit fails {limit}: {check['measure']} {value}.", True)
+
+
+def _learned(record: Json) -> Iterator[Finding]:
+    data = record["data"]
+    if data["learned"]:
+        yield Finding(
+            f"The model was trained on {data['learned']:,} of the {_images(data['images'])} "
+            "audited, so these figures flatter it. Audit it on images that it has not seen.",
+            True,
+        )
+
+
+def _reliance(record: Json) -> Iterator[Finding]:
+    def having(verdict: str) -> dict[Cue, Json]:
+        probes = record["shape_absent"].items()
+        return {CUES[name]: p["reliance"] for name, p in probes if p["verdict"] == verdict}
+
+    for cue, kept in having("shortcut").items():
+        yield Finding(
+            f"The model leans on {cue.subject}: with {cue.alteration}, it repeats "
+            f"{kept['value']:.0f}% of its answers beyond chance ({span(kept)}).",
+            True,
+        )
+    if clear := having("clear"):
+        shares = [f"{round(k['value'])}% with {cue.alteration}" for cue, k in clear.items()]
+        start = "No colour or background shortcut was found. " * (len(clear) == len(CUES))
+        yield Finding(
+            f"{start}Of its answers beyond chance, the model repeats {_listed(shares)}; "
+            f"a shortcut is over {SHORTCUT}%."
+        )
+    for cue, kept in having("undecided").items():
+        reason = (
+            f"it repeats {span(kept)}% of its answers with {cue.alteration}, on "
+            f"{_images(kept['images'])}. A larger sample would narrow that"
+            if kept
+            else "it gives every sampled image the same answer"
+        )
+        yield Finding(f"Whether the model leans on {cue.subject} is undecided: {reason}.")
+
+
+def _accuracy(record: Json) -> Iterator[Finding]:
+    overall, data = record["accuracy"], record["data"]
+    split = " of the data's own validation or test split" if data["held_out_only"] else ""
+    images = _images(data["images"]) + split
+    yield Finding(f"Accuracy is {overall['value']:.1f}% ({span(overall)}) on {images}.")
+    for key in ("classes", "groups", "classes_in_groups"):
+        if weak := sorted((p for p in record[key] if p["weak"]), key=lambda p: p["value"]):
+            named = [f"{part_name(p)} ({p['value']:.0f}% of {p['images']:,})" for p in weak]
+            yield Finding(f"Accuracy is well below the rest for {_listed(named)}.", True)
+    for worst in record["confusions"][:1]:
+        yield Finding(
+            f"The commonest mistake is to call “{worst['class']}” “{worst['answer']}”, "
+            f"on {_images(worst['images'])}."
+        )
+
+
+def _coverage(record: Json) -> Iterator[Finding]:
+    data = record["data"]
+    if unknown := [f"“{name}”" for name in data["unknown_classes"]]:
+        left_out = _images(sum(data["unknown_classes"].values()))
+        yield Finding(
+            f"The model has no class {_listed(unknown)}, so the audit leaves out {left_out}.", True
+        )
+    if absent := [f"“{name}”" for name in data["absent_classes"]]:
+        yield Finding(f"Not measured, for lack of images: the model's {_listed(absent)}.")
+
+
+def _cues(record: Json) -> Iterator[Finding]:
+    if conflict := record["cue_conflict"]:
+        yield Finding(
+            "Given the shape of one class in the colours and texture of another, the model "
+            f"follows the shape on {_images(conflict['shape'])}, the texture on "
+            f"{conflict['texture']:,} and neither on {conflict['neither']:,}."
+        )
+
+
+def _corruptions(record: Json) -> Iterator[Finding]:
+    grid = record["corruptions"]
+    worst = max(grid["errors"], key=lambda name: fmean(grid["errors"][name]))
+    yield Finding(
+        f"On {_images(grid['images'])}, error is {grid['clean_error']:.0f}% when clean and "
+        f"{grid['mean_error']:.0f}% over the common corruptions. It is highest under "
+        f"{worst.replace('_', ' ')}, at {fmean(grid['errors'][worst]):.0f}%."
+    )
