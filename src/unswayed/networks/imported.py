@@ -131,9 +131,10 @@ def _assembled(
 
 def _trained_side(tensors: dict[str, Tensor]) -> int | None:
     """The image size that a vision transformer's position embedding was made for."""
-    for positions, patches in POSITIONS.items():
-        if positions in tensors and patches in tensors and tensors[patches].shape[1] == 3:
-            return math.isqrt(tensors[positions].shape[1]) * tensors[patches].shape[-1]
+    for names in POSITIONS.items():
+        match [tuple(tensors[name].shape) for name in names if name in tensors]:
+            case [(1, tokens, _), (_, 3, _, patch)]:
+                return math.isqrt(tokens) * patch
     return None
 
 
@@ -147,8 +148,10 @@ def _resampled(positions: Tensor, tokens: int) -> Tensor:
 
 
 def _check_settings(model: nn.Module, checkpoint: Checkpoint) -> None:
-    pool = getattr(model, "global_pool", None)
-    usual = {"global_pool": getattr(pool, "pool_type", pool), "in_chans": 3}
+    pools = (
+        getattr(part, key, None) for part in model.modules() for key in ("global_pool", "pool_type")
+    )
+    usual = {"global_pool": next((p for p in pools if isinstance(p, str)), None), "in_chans": 3}
     for name, value in checkpoint.settings.items():
         if name not in TRAINING_SETTINGS and value not in (None, usual.get(name)):
             raise MisfitError(f"it was built with {name}={value!r}")

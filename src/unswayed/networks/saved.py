@@ -6,7 +6,7 @@ from itertools import accumulate
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from unswayed import storage
 from unswayed.catalog import BACKBONES
@@ -137,8 +137,13 @@ def load_model(folder: str | os.PathLike[str], backbone: nn.Module | None = None
     folder = folder / "model" if (folder / "model").is_dir() else folder
     saved = storage.read_json(folder / "model.json", "Name the folder of a run that has a result.")
     classifier = rebuild(saved, backbone)
+    return filled(classifier, storage.read_tensors(folder / "weights.safetensors")[0], folder)
+
+
+def filled(classifier: Classifier, weights: dict[str, Tensor], folder: Path) -> Classifier:
+    """`classifier` with the `weights` that `folder` kept, in evaluation mode."""
     try:
-        classifier.load_state_dict(storage.read_tensors(folder / "weights.safetensors")[0])
+        classifier.load_state_dict(weights)
     except RuntimeError as error:
         raise UnswayedError(
             f"The weights in {folder} do not fit this backbone. Use the one they were trained on."

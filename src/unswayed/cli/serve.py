@@ -1,0 +1,79 @@
+"""The subcommands that put a model to use."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from tyro.conf import arg
+
+from unswayed.cli.commands import Name
+from unswayed.cli.learn import Model
+from unswayed.errors import UnswayedError
+
+
+def predict(
+    model: Model,
+    files: Annotated[list[Path], arg(metavar="FILE_OR_FOLDER [FILE_OR_FOLDER ...]")],
+    /,
+    as_json: Annotated[bool, arg(name="json")] = False,
+    device: Name = "auto",
+) -> int:
+    """Print the label of each image. If any cannot be read, the status at the end is 2.
+
+    Args:
+        model: The folder of a model or a run.
+        files: Image files, and folders to search at any depth.
+        as_json: Print one object a line, with path, label and confidence.
+        device: auto, cpu, mps, cuda or cuda:N.
+    """
+    if not files:
+        raise UnswayedError("There is nothing to label. Name image files or folders after MODEL.")
+    from unswayed.core import Hardware
+    from unswayed.learner.predict import predict
+    from unswayed.learner.store import open_model
+
+    status = 0
+
+    def unreadable(error: UnswayedError) -> None:
+        nonlocal status
+        status = 2
+        print(f"unswayed: {_printable(error)}", file=sys.stderr)
+
+    hardware = Hardware.choose(device, "float32")  # as in an export
+    try:
+        for path, label, confidence in predict(open_model(model), files, hardware, unreadable):
+            if as_json:
+                found = {"path": str(path), "label": label, "confidence": round(confidence, 6)}
+                print(json.dumps(found), flush=True)
+            else:
+                print(
+                    _printable(path), _printable(label), f"{confidence:.3f}", sep="\t", flush=True
+                )
+    except BrokenPipeError:  # the reader has enough, and Python would flush again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return status
+
+
+def export(model: Model, /, out: Path = Path("model.onnx")) -> None:
+    """Write one ONNX file with preprocessing and labels, after checking it in ONNX Runtime.
+
+    Args:
+        model: The folder of a model or a run.
+        out: The file to write.
+    """
+    from unswayed.learner.export import export
+    from unswayed.learner.store import open_model
+
+    export(open_model(model), out)
+    print(f"Wrote {_printable(out)}. It agrees with the model in ONNX Runtime.")
+
+
+def _printable(value: object) -> str:
+    """One line, with control characters and whatever the terminal cannot encode escaped."""
+    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)

@@ -1,0 +1,97 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+from unswayed.core import Hardware
+from unswayed.errors import UnswayedError
+from unswayed.learner import export as exporting
+from unswayed.learner.export import export, framing
+from unswayed.learner.predict import Stream, predict
+from unswayed.networks.backbone import Backbone
+from unswayed.networks.branches import Branched
+from unswayed.networks.classifier import Classifier, Inputs
+from unswayed.networks.heads import HEADS
+
+onnxruntime = pytest.importorskip("onnxruntime")
+
+CLASSES = ("café", 'say "<b>"', "=1+1")
+INPUTS = Inputs((12, 16), (0.4, 0.5, 0.6), (0.2, 0.3, 0.4), 0.8)
+
+
+def model(head="linear", *more):
+    torch.manual_seed(0)
+    backbone = Backbone([nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Conv2d(4, 6, 3), *more])
+    if head == "branches":
+        classifier = Branched(backbone, INPUTS, members=2, atoms=12)
+        classifier.grow(CLASSES[:2])
+    else:
+        classifier = Classifier(backbone, INPUTS, head)
+    classifier.grow(CLASSES)
+    for name, tensor in classifier.head.state_dict().items():
+        if name in ("weight", "bias", "imported"):
+            tensor.normal_()
+    return classifier.eval()
+
+
+def pictures(count, height, width):
+    coarse = np.random.default_rng(0).integers(0, 256, (count, 5, 5, 3), np.uint8)
+    fine = [np.array(Image.fromarray(picture).resize((width, height))) for picture in coarse]
+    return torch.from_numpy(np.stack(fine)).permute(0, 3, 1, 2).contiguous()
+
+
+@pytest.mark.parametrize("head", [*HEADS, "branches"])
+def test_an_export_answers_as_predict_does_on_any_size(head, tmp_path, capfd):
+    classifier, out, images = model(head), tmp_path / "model.onnx", pictures(5, 41, 29)
+    export(classifier, out)
+    assert capfd.readouterr() == ("", "")
+    assert list(tmp_path.iterdir()) == [out]
+    assert str(Path(exporting.__file__).parent).encode() not in out.read_bytes()
+
+    session = onnxruntime.InferenceSession(out)
+    classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
+    (probabilities,) = session.run(["probabilities"], {"images": images.numpy()})
+    expected = list(predict(classifier, images, Hardware.choose("cpu", "float32")))
+    for row, (_, label, confidence) in zip(probabilities, expected, strict=True):
+        assert [row[classes.index(label)], row.max()] == pytest.approx([confidence] * 2, abs=0.005)
+
+
+@pytest.mark.parametrize("size", [(15, 20), (15, 47), (40, 21), (58, 79), (7, 9), (1, 1), (3, 30)])
+def test_the_graph_frames_as_pillow_does_to_one_level(size):
+    noise = torch.Generator().manual_seed(0)
+    images = torch.randint(256, (2, 3, *size), dtype=torch.uint8, generator=noise)
+    session = onnxruntime.InferenceSession(framing(INPUTS).SerializeToString())
+    (framed,) = session.run(None, {"images": images.numpy()})
+    ((_, expected),) = Stream(INPUTS).batches(images, 2)
+    assert np.abs(255 * framed - expected.numpy()).max() < 1.01
+
+
+class TwoFaced(nn.Module):
+    def forward(self, maps):
+        return maps + 1 if torch.compiler.is_exporting() else maps
+
+
+class Undecided(nn.Module):
+    def forward(self, maps):
+        return maps if maps.sum() > 0 else -maps
+
+
+@pytest.mark.parametrize(("layer", "cause"), [(TwoFaced, "differ"), (Undecided, "not convert")])
+def test_a_failed_export_leaves_the_earlier_file(layer, cause, tmp_path):
+    out = tmp_path / "model.onnx"
+    out.write_text("earlier")
+    with pytest.raises(UnswayedError, match=cause):
+        export(model("linear", layer()), out)
+    assert out.read_text() == "earlier"
+
+
+def test_mistakes_name_their_cure(tmp_path, monkeypatch):
+    with pytest.raises(UnswayedError, match=r"ends in \.onnx"):
+        export(model(), tmp_path / "weights.safetensors")
+    monkeypatch.setattr(exporting, "find_spec", lambda name: name != "onnxscript")
+    with pytest.raises(UnswayedError, match=r'pip install "\.\[onnx\]"'):
+        export(model(), tmp_path / "model.onnx")
