@@ -9,23 +9,36 @@ if TYPE_CHECKING:
     from unswayed.core import Method
     from unswayed.experiment.result import Result
     from unswayed.experiment.run import run
-    from unswayed.networks.saved import load_model
+    from unswayed.learner.learner import Learner
+    from unswayed.learner.store import open_model as load_model
+    from unswayed.learner.update import UpdateRefused
     from unswayed.transforms.corruptions import corrupt
 
 __version__ = "0.1.0"
-__all__ = ["Method", "Result", "UnswayedError", "corrupt", "load_model", "run"]
+__all__ = [
+    "Learner",
+    "Method",
+    "Result",
+    "UnswayedError",
+    "UpdateRefused",
+    "corrupt",
+    "load_model",
+    "run",
+]
 
 # Imported on first use, so that `unswayed --help` does not wait for torch.
 _HOMES = {
-    "Method": "core",
-    "Result": "experiment.result",
-    "corrupt": "transforms.corruptions",
-    "load_model": "networks.saved",
-    "run": "experiment.run",
+    "Learner": "learner.learner:Learner",
+    "Method": "core:Method",
+    "Result": "experiment.result:Result",
+    "UpdateRefused": "learner.update:UpdateRefused",
+    "corrupt": "transforms.corruptions:corrupt",
+    "load_model": "learner.store:open_model",
+    "run": "experiment.run:run",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'unswayed' has no attribute {name!r}")
-    return pkgutil.resolve_name(f"unswayed.{_HOMES[name]}:{name}")
+    return pkgutil.resolve_name(f"unswayed.{_HOMES[name]}")

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import tyro
 from tyro.conf import arg, subcommand
 
-from unswayed.cli import commands, images, reproduce
+from unswayed.cli import audit, commands, images, learn, reproduce, serve
 from unswayed.errors import Interrupted, UnswayedError
 
 Apply = Annotated[Any, subcommand("apply", constructor=images.stylize_apply)]
@@ -21,7 +21,7 @@ def stylize(action: Annotated[Apply | Train, arg(name="")]) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exits with 1 if a table's run failed, 2 on a user's mistake, and 128 plus a stop signal."""
+    """Exits with 1 if a run or a threshold failed, 2 on a mistake, and 128 plus a stop signal."""
     try:
         status = tyro.extras.subcommand_cli_from_dict(
             {
@@ -31,6 +31,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 "reproduce": reproduce.reproduce,
                 "report": commands.report,
                 "landscape": commands.landscape,
+                "learn": learn.learn,
+                "audit": audit.audit,
+                "predict": serve.predict,
+                "export": serve.export,
+                "history": learn.history,
+                "rollback": learn.rollback,
                 "corrupt": images.corrupt,
                 "stylize": stylize,
             },
