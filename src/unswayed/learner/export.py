@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from unswayed import __version__, storage
+from unswayed import storage
 from unswayed.core import Classifier
 from unswayed.errors import UnswayedError
 from unswayed.learner.predict import Stream
@@ -136,7 +136,7 @@ def _graph(served: Served) -> "ModelProto":
         [("framing/framed", "pixels")],
         name="classifier",
         producer_name="unswayed",
-        producer_version=__version__,
+        producer_version="",
     )
     described = {"classes": served.classifier.classes, **inputs._asdict()}
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in described.items()})
@@ -146,7 +146,7 @@ def _graph(served: Served) -> "ModelProto":
 @torch.no_grad()
 def _agrees(content: bytes, served: Served) -> bool:
     """On a wide and a tall batch, whose sizes leave no resampling to differ in the last bit."""
-    import onnxruntime
+    import onnxruntime  # type: ignore[import-untyped]
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import torch
-from timm.layers import resample_abs_pos_embed
+from timm.layers.pos_embed import resample_abs_pos_embed
 from torch import Tensor, nn
 
 from unswayed.errors import UnswayedError
@@ -79,7 +79,7 @@ def _candidates(checkpoint: Checkpoint, name: str | None, testable: bool) -> lis
         if not testable and (others := LOOKALIKES.get(candidate.name)):
             raise UnswayedError(
                 f"These weights look like {candidate.name}, but {' and '.join(others)} have the "
-                f"same layers and compute differently. Say which, as in --backbone {candidate.name}."
+                f"same layers and compute differently. Say which with --backbone."
             )
     return found
 
