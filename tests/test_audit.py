@@ -13,17 +13,17 @@ from torch.utils.data import TensorDataset
 from unswayed.benchmarks.biased_mnist import _ink, _paint
 from unswayed.cli.audit import audit as audit_command
 from unswayed.core import Hardware
-from unswayed.data.examples import Examples
 from unswayed.data.labelled import read_labelled
 from unswayed.data.published import mnist_sample
 from unswayed.errors import UnswayedError
-from unswayed.evaluation.audit import verdict
+from unswayed.evaluation.audit import RELIANCE, verdict
 from unswayed.evaluation.intervals import agreement, by_part, share
-from unswayed.evaluation.probes import balanced_order, of_other_classes
+from unswayed.evaluation.probes import balanced_order, donors_for
 from unswayed.learner.audit import audit
 from unswayed.networks.classifier import Inputs
 from unswayed.networks.saved import build_classifier, save_model
 from unswayed.transforms.shapeless import SHAPELESS
+from unswayed.transforms.swaps import recoloured, reframed
 
 CPU = Hardware.choose("cpu", "float32")
 
@@ -57,7 +57,7 @@ def trained(bias, seed=0, epochs=3):
 def audited_on_digits(model, bias, out, **options):
     test = mnist_sample().test
     digits = TensorDataset(*painted(test[balanced_order(test.labels)[:500]], bias))
-    return audit(model, digits, out, CPU, quiet=True, **{"sample": 120} | options)
+    return audit(model, digits, out, CPU, quiet=True, **{"sample": 160} | options)
 
 
 @pytest.fixture(scope="module")
@@ -66,10 +66,10 @@ def swayed():
 
 
 def test_a_planted_shortcut_is_flagged(swayed, tmp_path):
-    result = audited_on_digits(swayed, 0.999, tmp_path, max_reliance=70)
+    result = audited_on_digits(swayed, 0.999, tmp_path, max_shortcuts=0)
     assert result.record["accuracy"]["value"] > 95
-    assert {"colours", "border"} <= set(result.shortcuts)
-    assert result.record["cue_conflict"]["texture"] > 0
+    assert result.shortcuts == ["colours", "patches", "border"]
+    assert result.record["cue_conflict"]["shape_bias"]["high"] < 20
     assert not result.passed
     assert result.findings[1].startswith("The model leans on colour")
 
@@ -82,10 +82,10 @@ def test_it_is_flagged_on_unbiased_images_too(swayed, tmp_path):
 
 
 def test_a_model_without_it_is_cleared_on_the_same_images(tmp_path):
-    result = audited_on_digits(trained(0.1), 0.999, tmp_path, max_reliance=70, min_accuracy=75)
+    result = audited_on_digits(trained(0.1), 0.999, tmp_path, max_shortcuts=0, min_accuracy=75)
     assert {probe["verdict"] for probe in result.record["shape_absent"].values()} == {"clear"}
     assert result.passed
-    assert any(text.startswith("No colour or background shortcut") for text in result.findings)
+    assert any(text.startswith("No shortcut") for text in result.findings)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,13 @@ def test_agreement_is_cohens_kappa():
     lopsided = torch.tensor([0] * 990 + [1] * 10)
     assert agreement(lopsided, torch.zeros_like(lopsided)).value == pytest.approx(0)
     assert agreement(torch.zeros_like(first), second) is None
-    assert verdict(agreement(torch.arange(8), torch.arange(8))) == "undecided"
+
+
+def test_a_shortcut_needs_both_signs_and_enough_images():
+    assert verdict(share(95, 100), share(90, 100)) == "shortcut"
+    assert verdict(share(95, 100), share(3, 100)) == "partial"
+    assert verdict(share(3, 100), share(3, 100)) == "clear"
+    assert verdict(agreement(torch.arange(2), torch.arange(2)), share(2, 2, 0.01)) == "undecided"
 
 
 @pytest.mark.parametrize("images", [4, 20, 100, 1000])
@@ -114,7 +120,8 @@ def test_chance_raises_no_flag(images, weights):
         first, second = torch.multinomial(
             torch.tensor([weights] * 2).float(), images, True, generator=generator
         )
-        flags += verdict(agreement(first, second)) == "shortcut"
+        kept = agreement(first, second)
+        flags += kept is not None and kept.low > RELIANCE
         hits = torch.rand(images, generator=generator) < 0.9
         flags += any(part.weak for part in by_part(hits, first).values())
     assert flags <= 1
@@ -131,8 +138,7 @@ def test_samples_are_balanced_and_partners_differ():
     order = balanced_order(labels)
     assert order.sort().values.tolist() == list(range(100))
     assert labels[order[:12]].bincount()[[2, 5, 7]].tolist() == [5, 5, 2]
-    examples = Examples.of(torch.zeros(100, 3, 1, 1), labels)
-    assert (of_other_classes(examples).labels != labels).all()
+    assert (labels[donors_for(labels)] != labels).all()
 
 
 @pytest.mark.parametrize("size", [(28, 28), (37, 90), (1, 3)])
@@ -147,6 +153,15 @@ def test_shapeless_versions_keep_what_they_claim(size):
         assert (colours != images).float().mean() > 0.9 < (patches != images).float().mean()
         images[..., 2:-2, 2:-2] = 0
         assert SHAPELESS["border"](images, seeded()).equal(border)
+
+
+def test_swaps_take_the_donors_cue_and_keep_the_shape():
+    ink = _ink(mnist_sample().test[:1])
+    on_red, on_blue = (_paint(ink, torch.tensor([colour])) for colour in (0, 2))
+    assert recoloured(on_red, on_blue.flip(3)).equal(on_blue)
+    framed = reframed(on_red, on_blue)
+    assert framed[..., :4].equal(on_blue[..., :4])
+    assert framed[..., 4:-4, 4:-4].equal(on_red[..., 4:-4, 4:-4])
 
 
 RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
@@ -217,14 +232,14 @@ def test_groups(by_channel, data, tmp_path):
     assert {g["group"]: g["value"] for g in result.record["groups"]} == {"day": 100, "night": 50}
     assert [c["images"] for c in result.record["classes_in_groups"]] == [4, 2, 2]
     assert not result.passed
-    assert "group “night” is 50.00" in result.findings[0]
+    assert "group “night” is 50." in result.findings[0]
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"min_accuracy": 0.9}, "percentage"),
-        ({"max_reliance": float("nan")}, "percentage"),
+        ({"max_corruption_error": float("nan")}, "percentage"),
         ({"sample": 0}, "number of images"),
         ({"min_group_accuracy": 50}, "needs groups"),
     ],

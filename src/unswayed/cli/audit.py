@@ -19,8 +19,8 @@ def audit(
     min_class_accuracy: Percent = None,
     min_group_accuracy: Percent = None,
     max_corruption_error: Percent = None,
-    max_reliance: Percent = None,
-    sample: Annotated[int, arg(metavar="IMAGES")] = 400,
+    max_shortcuts: int | None = None,
+    sample: Annotated[int, arg(metavar="IMAGES")] = 320,
     skip_unreadable: bool = False,
     device: Name = "auto",
 ) -> int:
@@ -34,7 +34,7 @@ def audit(
         min_class_accuracy: The least accuracy of any class.
         min_group_accuracy: The least accuracy of any group.
         max_corruption_error: The most error, averaged over 15 corruptions at 5 severities.
-        max_reliance: The most reliance on colour or background. 70 fails any flagged shortcut.
+        max_shortcuts: How many of colour, texture and background may be flagged. Usually 0.
         sample: How many images the probes take. The corruptions take an eighth as many.
         skip_unreadable: Leave out images that cannot be read, and say which.
         device: auto, cpu, mps, cuda or cuda:N.
@@ -47,7 +47,7 @@ def audit(
         open_model(model), data, out, Hardware.choose(device),
         min_accuracy=min_accuracy, min_class_accuracy=min_class_accuracy,
         min_group_accuracy=min_group_accuracy, max_corruption_error=max_corruption_error,
-        max_reliance=max_reliance, sample=sample, learned=learned_digests(model),
+        max_shortcuts=max_shortcuts, sample=sample, learned=learned_digests(model),
         skip_unreadable=skip_unreadable,
     )  # fmt: skip
     print(*result.findings, *result.record["data"]["notes"], sep="\n")

@@ -9,16 +9,17 @@ from torch import Tensor
 from unswayed.data.examples import Examples
 from unswayed.data.robustness import SEVERITIES
 from unswayed.evaluation import probes
-from unswayed.evaluation.intervals import Estimate, agreement, by_part, share
+from unswayed.evaluation.intervals import RISK, Estimate, agreement, by_part, share
 from unswayed.evaluation.metrics import accuracy
 from unswayed.evaluation.predictor import Predictor
 from unswayed.evaluation.robustness import generated_errors, mean_error
 from unswayed.storage import Json
 from unswayed.transforms.corruptions import BENCHMARK
 from unswayed.transforms.shapeless import SHAPELESS
+from unswayed.transforms.swaps import style_strength
 
-SHORTCUT = 70
-"""The reliance above which a cue is a shortcut. Backgrounds in ordinary photos reach about 50."""
+RELIANCE, SWAY = 30, 25
+"""A cue is a shortcut if both are exceeded."""
 CORRUPTED_ONE_IN = 8
 CONFUSIONS = 10
 
@@ -31,7 +32,8 @@ def probed_sizes(images: int, sample: int) -> tuple[int, int]:
 def passes(images: int, sample: int) -> int:
     """How many images the model sees in all."""
     probed, corrupted = probed_sizes(images, sample)
-    return images + probed * (len(SHAPELESS) + 1) + corrupted * len(BENCHMARK) * len(SEVERITIES)
+    grid = len(BENCHMARK) * len(SEVERITIES)
+    return images + probed * (2 * len(SHAPELESS) + 1) + corrupted * grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,38 +84,49 @@ def confusions(answered: Answered) -> list[tuple[int, int]]:
 
 
 def reliance(predictor: Predictor, sample: Answered, version: str) -> Json:
-    """How far the model repeats its own answers once the shapes are gone.
+    """Whether a cue alone repeats the model's answers, and whether another image's overturns them.
 
     Labels play no part, so a shortcut shows even on images where it leads the model astray.
     """
-    answers = predictor.labels(probes.shapeless(sample.examples, version))
-    kept = agreement(sample.answers, answers)
-    return {
-        "reliance": kept._asdict() if kept else None,
-        "verdict": verdict(kept),
-        "accuracy": accuracy(answers == sample.examples.labels),
-    }
+    alone = predictor.labels(probes.shapeless(sample.examples, version))
+    record: Json = {"accuracy": accuracy(alone == sample.examples.labels)}
+    kept = agreement(sample.answers, alone)
+    if kept is None:
+        return record | {"reliance": None, "sway": None, "verdict": "undecided"}
+    donors = sample[probes.donors_for(sample.answers)]
+    swapped = probes.swapped(sample.examples, donors.examples, version, predictor.hardware.device)
+    sway = share(int((predictor.labels(swapped) == donors.answers).sum()), len(alone), RISK)
+    estimates = {"reliance": kept._asdict(), "sway": sway._asdict()}
+    return record | estimates | {"verdict": verdict(kept, sway)}
 
 
-def verdict(kept: Estimate | None) -> str:
-    if kept and kept.low > SHORTCUT:
-        return "shortcut"
-    return "clear" if kept and kept.high <= SHORTCUT else "undecided"
+def verdict(kept: Estimate, sway: Estimate) -> str:
+    """Reliance alone is not enough: with nothing else to see, the faintest lean decides."""
+    exceeded = kept.low > RELIANCE, sway.low > SWAY
+    if any(exceeded):
+        return "shortcut" if all(exceeded) else "partial"
+    return "clear" if kept.high <= RELIANCE and sway.high <= SWAY else "undecided"
+
+
+def shortcuts(record: Json) -> list[str]:
+    probed = record["shape_absent"]
+    return [name for name, probe in probed.items() if probe["verdict"] == "shortcut"]
 
 
 def cue_conflict(predictor: Predictor, shapes: Examples) -> Json | None:
     """Whose class the model names: that of the shape, or that of the texture."""
     if len(shapes.labels.unique()) < 2:
         return None
-    textures = probes.of_other_classes(shapes)
-    answers = predictor.labels(probes.cue_conflicts(shapes, textures, predictor.hardware.device))
+    textures = shapes[probes.donors_for(shapes.labels)]
+    conflicts = probes.swapped(shapes, textures, "patches", predictor.hardware.device)
+    answers = predictor.labels(conflicts)
     shape, texture = (int((answers == cue.labels).sum()) for cue in (shapes, textures))
     return {
         "shape": shape,
         "texture": texture,
         "neither": len(shapes) - shape - texture,
         "shape_bias": share(shape, shape + texture)._asdict() if shape + texture else None,
-        "strength": probes.style_strength(shapes.source.size),
+        "strength": style_strength(shapes.source.size),
     }
 
 

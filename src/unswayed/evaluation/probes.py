@@ -1,6 +1,7 @@
 """What a model's answers rest on, found by altering images. Each works a batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -9,11 +10,10 @@ from unswayed import seeds
 from unswayed.data.examples import Examples
 from unswayed.transforms.shapeless import SHAPELESS
 from unswayed.transforms.style import load_stylizer
+from unswayed.transforms.swaps import recoloured, reframed, restyled
 
 CPU = torch.device("cpu")
 AT_ONCE = 8
-FULL_STRENGTH_SIDE = 64
-"""In smaller images, a style at full strength wipes out the shape as well."""
 
 
 def balanced_order(labels: Tensor) -> Tensor:
@@ -31,23 +31,23 @@ def shapeless(examples: Examples, version: str) -> Iterator[Tensor]:
         yield SHAPELESS[version](images, generator)
 
 
-def of_other_classes(examples: Examples) -> Examples:
-    """For each example, a random one of another class. There must be two classes."""
-    ordered, by_class = examples.labels.sort(stable=True)
-    start = torch.searchsorted(ordered, examples.labels)
-    end = torch.searchsorted(ordered, examples.labels, right=True)
-    draws = torch.randint(2**62, start.shape, generator=seeds.generator("audit", "styles"))
-    return examples[by_class[(end + draws % (len(examples) - (end - start))) % len(examples)]]
+def donors_for(labels: Tensor) -> Tensor:
+    """For each position, a random one with another label. There must be two labels."""
+    ordered, by_label = labels.sort(stable=True)
+    start, end = (torch.searchsorted(ordered, labels, right=right) for right in (False, True))
+    draws = torch.randint(2**62, start.shape, generator=seeds.generator("audit", "donors"))
+    return by_label[(end + draws % (len(labels) - (end - start))) % len(labels)]
 
 
-def style_strength(size: tuple[int, int]) -> float:
-    return 1.0 if min(size) >= FULL_STRENGTH_SIDE else 0.5
-
-
-def cue_conflicts(shapes: Examples, textures: Examples, device: torch.device) -> Iterator[Tensor]:
-    """Each of `shapes` in the colours and texture of its partner (Geirhos et al., 2019)."""
-    stylizer = load_stylizer().to(device)
-    for start in range(0, len(shapes), AT_ONCE):
-        pair = (part[start : start + AT_ONCE].images().to(device) for part in (shapes, textures))
-        stylised = stylizer(*(images / 255 for images in pair), style_strength(shapes.source.size))
-        yield (255 * stylised).round().byte()
+def swapped(
+    examples: Examples, donors: Examples, version: str, device: torch.device = CPU
+) -> Iterator[Tensor]:
+    """Each example with its donor's share of what `version` keeps."""
+    swaps: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+        "colours": recoloured,
+        "patches": partial(restyled, load_stylizer().to(device)),
+        "border": reframed,
+    }
+    for start in range(0, len(examples), AT_ONCE):
+        rows = slice(start, start + AT_ONCE)
+        yield swaps[version](examples[rows].images(), donors[rows].images())

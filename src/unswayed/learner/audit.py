@@ -49,8 +49,7 @@ class Audit:
     @property
     def shortcuts(self) -> list[str]:
         """Those of "colours", "patches" and "border" that are flagged."""
-        probed = self.record["shape_absent"]
-        return [name for name, probe in probed.items() if probe["verdict"] == "shortcut"]
+        return measure.shortcuts(self.record)
 
 
 def audit(
@@ -63,23 +62,23 @@ def audit(
     min_class_accuracy: float | None = None,
     min_group_accuracy: float | None = None,
     max_corruption_error: float | None = None,
-    max_reliance: float | None = None,
-    sample: int = 400,
+    max_shortcuts: int | None = None,
+    sample: int = 320,
     learned: Tensor | None = None,
     skip_unreadable: bool = False,
     quiet: bool = False,
 ) -> Audit:
     """Write audit.html and audit.json in the folder `out`. `classifier` is left as it is.
 
-    Thresholds are percentages. The probes take `sample` images, and the corruptions an eighth as
-    many. `learned` holds the digests of the images that the model was trained on.
+    Accuracies and errors are percentages. The probes take `sample` images, and the corruptions an
+    eighth as many. `learned` holds the digests of the images that the model was trained on.
     """
     started = time.monotonic()
     thresholds = Thresholds(
-        min_accuracy, min_class_accuracy, min_group_accuracy, max_corruption_error, max_reliance
+        min_accuracy, min_class_accuracy, min_group_accuracy, max_corruption_error, max_shortcuts
     )
     if not isinstance(sample, int) or sample < 1:
-        raise UnswayedError(f"--sample is a number of images, such as 400, not {sample!r}.")
+        raise UnswayedError(f"--sample is a number of images, such as 320, not {sample!r}.")
     check_destination(out)
     inputs, classes = classifier.inputs, classifier.classes
     labelled = read_labelled(data, inputs.size, inputs.centre, skip_unreadable)
@@ -115,7 +114,7 @@ def audit(
     passed = all(check["passed"] for check in checks.values())
     record = {"passed": passed, "findings": [found.text for found in findings(record)]} | record
     mistaken = [wrong[:SHOWN].images() for wrong in mistakes.values()]
-    return Audit(record, write_audit(out, record, _versions(probed.examples[:SHOWN]), mistaken))
+    return Audit(record, write_audit(out, record, _versions(probed.examples[:4]), mistaken))
 
 
 def _audited(
@@ -164,9 +163,10 @@ def _predictor(
 
 
 def _versions(shown: Examples) -> dict[str, Tensor]:
-    """A few images as each probe alters them."""
-    versions = {name: torch.cat(list(probes.shapeless(shown, name))) for name in SHAPELESS}
-    if len(shown.labels.unique()) > 1:
-        conflicts = probes.cue_conflicts(shown, probes.of_other_classes(shown), probes.CPU)
-        versions["conflict"] = torch.cat(list(conflicts))
-    return versions | {"original": shown.images()}
+    """A few images as each probe alters them, each with the next for its donor."""
+    donors = shown[torch.arange(len(shown)).roll(-1)]
+    versions = {"original": shown.images()}
+    for name in SHAPELESS:
+        versions[name] = torch.cat(list(probes.shapeless(shown, name)))
+        versions[f"{name} swapped"] = torch.cat(list(probes.swapped(shown, donors, name)))
+    return versions

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from unswayed.evaluation.audit import SHORTCUT
 from unswayed.storage import Json
 
 NAMED = 5
@@ -13,13 +12,19 @@ NAMED = 5
 class Cue(NamedTuple):
     title: str
     subject: str
-    alteration: str
+    alone: str
+    swapped: str
 
 
 CUES = {
-    "colours": Cue("Colours only", "colour", "every pixel shuffled"),
-    "patches": Cue("Patches shuffled", "colour or fine texture", "small patches shuffled"),
-    "border": Cue("Border only", "the background", "only the border left"),
+    "colours": Cue("Colours only", "colour", "shuffled pixels", "colours"),
+    "patches": Cue("Patches shuffled", "texture and colour", "shuffled patches", "style"),
+    "border": Cue("Border only", "the background", "the border", "surroundings"),
+}
+VERDICTS = {
+    "shortcut": "The model leans on {}",
+    "partial": "The model draws on {}, though not enough to flag",
+    "undecided": "The sample is too small to settle whether the model leans on {}",
 }
 
 
@@ -58,11 +63,8 @@ def _images(count: int) -> str:
 def _thresholds(record: Json) -> Iterator[Finding]:
     for name, check in record["thresholds"].items():
         if not check["passed"]:
-            value = (
-                "could not be measured" if check["value"] is None else f"is {check['value']:.2f}"
-            )
-            limit = f"{option(name)} {check['limit']:g}"
-            yield Finding(f"The audit fails {limit}: {check['measure']} {value}.", True)
+            limit, value = f"{option(name)} {check['limit']:g}", f"{check['value']:.4g}"
+            yield Finding(f"The audit fails {limit}: {check['measure']} is {value}.", True)
 
 
 def _learned(record: Json) -> Iterator[Finding]:
@@ -76,31 +78,21 @@ def _learned(record: Json) -> Iterator[Finding]:
 
 
 def _reliance(record: Json) -> Iterator[Finding]:
-    def having(verdict: str) -> dict[Cue, Json]:
-        probes = record["shape_absent"].items()
-        return {CUES[name]: p["reliance"] for name, p in probes if p["verdict"] == verdict}
-
-    for cue, kept in having("shortcut").items():
-        yield Finding(
-            f"The model leans on {cue.subject}: with {cue.alteration}, it repeats "
-            f"{kept['value']:.0f}% of its answers beyond chance ({span(kept)}).",
-            True,
-        )
-    if clear := having("clear"):
-        shares = [f"{round(k['value'])}% with {cue.alteration}" for cue, k in clear.items()]
-        start = "No colour or background shortcut was found. " * (len(clear) == len(CUES))
-        yield Finding(
-            f"{start}Of its answers beyond chance, the model repeats {_listed(shares)}; "
-            f"a shortcut is over {SHORTCUT}%."
-        )
-    for cue, kept in having("undecided").items():
-        reason = (
-            f"it repeats {span(kept)}% of its answers with {cue.alteration}, on "
-            f"{_images(kept['images'])}. A larger sample would narrow that"
-            if kept
-            else "it gives every sampled image the same answer"
-        )
-        yield Finding(f"Whether the model leans on {cue.subject} is undecided: {reason}.")
+    probes = {CUES[name]: probe for name, probe in record["shape_absent"].items()}
+    if not all(probe["reliance"] for probe in probes.values()):
+        yield Finding("Shortcuts were not measured: every sampled image gets the same answer.")
+        return
+    for cue, probe in probes.items():
+        if probe["verdict"] in VERDICTS:
+            yield Finding(
+                f"{VERDICTS[probe['verdict']].format(cue.subject)}. From {cue.alone} alone it "
+                f"repeats {max(0, round(probe['reliance']['value']))}% of its answers beyond "
+                f"chance, and given another class's {cue.swapped} it names that class "
+                f"{probe['sway']['value']:.0f}% of the time.",
+                probe["verdict"] == "shortcut",
+            )
+    if clear := [cue.subject for cue, probe in probes.items() if probe["verdict"] == "clear"]:
+        yield Finding(f"No shortcut was found in: {_listed(clear)}.")
 
 
 def _accuracy(record: Json) -> Iterator[Finding]:
@@ -114,7 +106,7 @@ def _accuracy(record: Json) -> Iterator[Finding]:
             yield Finding(f"Accuracy is well below the rest for {_listed(named)}.", True)
     for worst in record["confusions"][:1]:
         yield Finding(
-            f"The commonest mistake is to call “{worst['class']}” “{worst['answer']}”, "
+            f"The commonest mistake is to take “{worst['class']}” for “{worst['answer']}”, "
             f"on {_images(worst['images'])}."
         )
 

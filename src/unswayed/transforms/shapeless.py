@@ -21,9 +21,7 @@ def patches(images: Tensor, generator: Generator) -> Tensor:
 
 def border(images: Tensor, generator: Generator) -> Tensor:
     """The outer frame, filled with its own mean colour."""
-    width = _part(images)
-    frame = torch.ones(images.shape[2:], dtype=torch.bool)
-    frame[width:-width, width:-width] = False
+    frame = frame_of(images, _part(images))
     mean = images[:, :, frame].float().mean(2).round().byte()
     return torch.where(frame, images, mean[:, :, None, None])
 
@@ -31,6 +29,13 @@ def border(images: Tensor, generator: Generator) -> Tensor:
 SHAPELESS: dict[str, Callable[[Tensor, Generator], Tensor]] = {
     version.__name__: version for version in (colours, patches, border)
 }
+
+
+def frame_of(images: Tensor, width: int) -> Tensor:
+    """H×W: true within `width` of an edge."""
+    frame = torch.ones(images.shape[2:], dtype=torch.bool)
+    frame[width:-width, width:-width] = False
+    return frame
 
 
 def _part(images: Tensor) -> int:
