@@ -92,6 +92,7 @@ BENCHMARKS = Table(
         "imagenet100": Entry("imagenet:ImageNet100", "The same with 100 classes of ImageNet"),
         "imagenet1000": Entry("imagenet:ImageNet1000", "The same with all of ImageNet"),
         "pacs": Entry("pacs:Pacs", "3 + 2 + 2 classes of photos, tested on art and sketches too"),
+        "folder": Entry("folder:Folder", "Either kind of stream, from your own images"),
     },
 )
 

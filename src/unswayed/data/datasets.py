@@ -38,7 +38,8 @@ def _read(dataset: Any, split: str) -> Examples:
                 raise ValueError("images must be one size, and labels at least 0")
         except (TypeError, ValueError) as error:
             raise UnswayedError(
-                f"Item {row} of the {split} set is not a usable (image, class number) pair: {error}."
+                f"Item {row} of the {split} set is not a usable (image, class number) pair: "
+                f"{error}."
             ) from error
     if not images:
         raise UnswayedError(f"The {split} set is empty.")

@@ -101,7 +101,8 @@ def default_scale(device: str) -> str:
 def checked_data(data: StrPath | Datasets | None) -> Data:
     if isinstance(data, str | os.PathLike):
         folder = Path(data).expanduser()
-        if not folder.is_dir():
+        is_table = folder.is_file() and folder.suffix.lower() in (".csv", ".tsv", ".parquet")
+        if not (folder.is_dir() or is_table):
             problem = "is not a folder" if folder.exists() else "does not exist"
             raise UnswayedError(f"{folder} {problem}. Give --data the folder of the data set.")
         return folder

@@ -38,9 +38,10 @@ class Settings:
     def resolve(
         cls, benchmark: str, method: type[Method], scale: str, seed: int, changes: Json
     ) -> "Settings":
-        if reason := method.unsuited.get(BENCHMARKS.load(benchmark).kind):
-            raise UnswayedError(f"This method cannot run on {benchmark}: {reason}. Choose another.")
         require_tables(changes, TABLES)
+        kind = changes.get("benchmark", {}).get("kind", BENCHMARKS.load(benchmark).kind)
+        if reason := method.unsuited.get(str(kind)):
+            raise UnswayedError(f"This method cannot run on {benchmark}: {reason}. Choose another.")
         values = overlay(preset(benchmark, scale, method, changes), changes)
         return cls(benchmark, method, scale, seed, **_parse(benchmark, method, values))
 

@@ -85,15 +85,15 @@ def _list_classes(root: Path, pictures: dict[Place, FileList], alone: bool) -> F
         for file in files:
             inventory.files.append(file.as_posix())
             inventory.add(folder, cells)
-    filled = {place[: depth + 1] for place in pictures}
+    filled = {place[:length] for place in pictures for length in range(depth + 2)}
     inventory.note(
         "These folders have no images",
         (
             "/".join((*parent, folder))
-            for parent in sorted({(), *(place[:depth] for place in filled)})
+            for parent in sorted(place for place in filled if len(place) <= depth)
             for spellings in class_folders(root.joinpath(*parent)).values()
             for folder in spellings
-            if (*parent, folder) not in filled | {place[:depth] for place in filled}
+            if (*parent, folder) not in filled
         ),
     )
     nested = ("/".join(place) for place in pictures if len(place) > depth + 1)
@@ -109,7 +109,8 @@ def _has_splits(root: Path, places: list[Place]) -> bool:
         return True
     if len(splits) > 1 or any(place[0] in splits and len(place) > 1 for place in places):
         raise UnswayedError(
-            f"{root} has the split {splits[0]}/ beside {listing([t for t in tops if t not in splits])}. "
+            f"{root} has the split {splits[0]}/ beside "
+            f"{listing([top for top in tops if top not in splits])}. "
             "Keep only train, val and test there, with every class folder inside one of them."
         )
     return False
