@@ -42,12 +42,12 @@ def donors_for(labels: Tensor) -> Tensor:
 def swapped(
     examples: Examples, donors: Examples, version: str, device: torch.device = CPU
 ) -> Iterator[Tensor]:
-    """Each example with its donor's share of what `version` keeps."""
-    swaps: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-        "colours": recoloured,
-        "patches": partial(restyled, load_stylizer().to(device)),
-        "border": reframed,
-    }
+    """Each example with the cue that `version` isolates taken from its donor."""
+    swap: Callable[[Tensor, Tensor], Tensor]
+    if version == "patches":
+        swap = partial(restyled, load_stylizer().to(device))
+    else:
+        swap = {"colours": recoloured, "border": reframed}[version]
     for start in range(0, len(examples), AT_ONCE):
         rows = slice(start, start + AT_ONCE)
-        yield swaps[version](examples[rows].images(), donors[rows].images())
+        yield swap(examples[rows].images(), donors[rows].images())

@@ -105,7 +105,7 @@ def audit(
                 for (label, answer), wrong in mistakes.items()
             ],
             "shape_absent": {name: measure.reliance(predictor, probed, name) for name in SHAPELESS},
-            "cue_conflict": measure.cue_conflict(predictor, probed.examples),
+            "cue_conflict": measure.cue_conflict(predictor, probed.examples[probed.hits]),
             "corruptions": measure.corruptions(predictor, corrupted),
             "hardware": hardware.describe(),
             "seconds": time.monotonic() - started,

@@ -18,13 +18,13 @@ class Cue(NamedTuple):
 
 CUES = {
     "colours": Cue("Colours only", "colour", "shuffled pixels", "colours"),
-    "patches": Cue("Patches shuffled", "texture and colour", "shuffled patches", "style"),
+    "patches": Cue("Patches shuffled", "fine texture or colour", "shuffled patches", "style"),
     "border": Cue("Border only", "the background", "the border", "surroundings"),
 }
 VERDICTS = {
     "shortcut": "The model leans on {}",
     "partial": "The model draws on {}, though not enough to flag",
-    "undecided": "The sample is too small to settle whether the model leans on {}",
+    "undecided": "This sample does not settle whether the model leans on {}",
 }
 
 
@@ -92,7 +92,7 @@ def _reliance(record: Json) -> Iterator[Finding]:
                 probe["verdict"] == "shortcut",
             )
     if clear := [cue.subject for cue, probe in probes.items() if probe["verdict"] == "clear"]:
-        yield Finding(f"No shortcut was found in: {_listed(clear)}.")
+        yield Finding(f"No shortcut was found in: {'; '.join(clear)}.")
 
 
 def _accuracy(record: Json) -> Iterator[Finding]:
