@@ -81,34 +81,60 @@ class NearestMeanHead(Head):
         return self.SHARPNESS * F.linear(F.normalize(features), self.weight)
 
 
-class AnalyticHead(Head):
-    """Rows that are solved for, beside those of an imported classifier, which never change."""
+class FixedRows(LinearHead):
+    """Rows that are assigned, not trained. One that stands for nothing scores `NEVER`."""
+
+    NEVER = -1e9
+
+    def grow(self, classes: int) -> None:
+        self.weight = nn.Parameter(F.pad(self.weight, (0, 0, 0, classes)), requires_grad=False)
+        bias = F.pad(self.bias, (0, classes), value=self.NEVER)
+        self.bias = nn.Parameter(bias, requires_grad=False)
+
+    @torch.no_grad()
+    def assign(self, classes: Tensor, weight: Tensor, bias: Tensor) -> None:
+        """Give these rows to the classes marked true, and none to the others."""
+        self.weight.zero_()[classes] = weight.float().to(self.weight.device)
+        self.bias.fill_(self.NEVER)[classes] = bias.float().to(self.bias.device)
+
+    @property
+    def assigned(self) -> Tensor:
+        return self.bias > self.NEVER
+
+
+class AnalyticHead(FixedRows):
+    """Rows that are solved for, beside those of an imported classifier, which never change.
+
+    Each set ranks its own classes. The solved set wins where its best claim beats every rival.
+    All but the imported rows read unit features.
+    """
 
     name = "analytic"
-    NEVER = -1e9
-    """The bias of a row that stands for nothing."""
 
-    bias: Tensor
-    imported: Tensor
-    """Each class's imported weights, then its bias."""
     temperature: Tensor
 
     def __init__(self, width: int) -> None:
         super().__init__(width)
-        self.register_buffer("bias", torch.empty(0))
-        self.register_buffer("imported", torch.empty(0, width + 1))
+        self.imported, self.claims, self.rivals = (FixedRows(width) for _ in range(3))
         self.register_buffer("temperature", torch.ones(()))
 
     def grow(self, classes: int) -> None:
-        self.weight = nn.Parameter(F.pad(self.weight.detach(), (0, 0, 0, classes)), False)
-        self.bias = F.pad(self.bias, (0, classes), value=self.NEVER)
-        blank = F.pad(self.imported.new_zeros(classes, self.width), (0, 1), value=self.NEVER)
-        self.imported = torch.cat([self.imported, blank])
+        super().grow(classes)
+        for rows in (self.imported, self.claims, self.rivals):
+            rows.grow(classes)
 
     def forward(self, features: Tensor) -> Tensor:
-        solved = F.linear(features, self.weight, self.bias)
-        imported = F.linear(features, self.imported[:, :-1], self.imported[:, -1])
-        return torch.maximum(solved, imported) / self.temperature
+        units = F.normalize(features)
+        solved, imported = super().forward(units), self.imported(features)
+        lead = _best(self.claims(units)) - _best(self.rivals(units))
+        return torch.maximum(
+            (solved - _best(solved) - F.relu(-lead)) / self.temperature,
+            imported - _best(imported) - F.relu(lead) / self.temperature,
+        )
+
+
+def _best(scores: Tensor) -> Tensor:
+    return scores.amax(1, keepdim=True)
 
 
 HEADS: dict[str, type[Head]] = {

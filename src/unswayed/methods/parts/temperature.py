@@ -7,12 +7,12 @@ from torch import Tensor
 EXTREME = 1e4
 
 
-def fit_temperature(logits: Tensor, labels: Tensor) -> float:
+def fit_temperature(logits: Tensor, hits: Tensor) -> float:
     """The temperature at which mean confidence equals accuracy.
 
     Half a hit and half a miss are added, so that a faultless sample does not claim certainty.
     """
-    accuracy = (int((logits.argmax(1) == labels).sum()) + 0.5) / (len(labels) + 1)
+    accuracy = (int(hits.sum()) + 0.5) / (len(hits) + 1)
     low, high = 1 / EXTREME, EXTREME
     while high > 1.001 * low:
         middle = math.sqrt(low * high)

@@ -1,0 +1,176 @@
+"""The closed-form head, on images whose pixels are their features."""
+
+import copy
+
+import pytest
+import torch
+from streams import CPU, build, hits, stream, train
+from torch import nn
+from torch.nn import functional as F
+
+import unswayed
+from unswayed.core import Batches, Classifier, Recipe, Task
+from unswayed.data.examples import Examples, Pixels
+from unswayed.errors import UnswayedError
+from unswayed.methods.analytic import Analytic
+from unswayed.methods.parts.discriminant import Discriminant
+from unswayed.networks.backbone import Backbone
+from unswayed.networks.classifier import Inputs
+from unswayed.networks.saved import load_model, save_model
+
+SIDE = 4
+CENTRES = torch.randn(40, 3, SIDE, SIDE, generator=torch.Generator().manual_seed(0))
+
+
+def blobs(counts, noise=0.6, seed=1):
+    """`counts[c]` images around the centre of class c."""
+    labels = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
+    scatter = torch.randn(len(labels), 3, SIDE, SIDE, generator=torch.Generator().manual_seed(seed))
+    pixels = 127.5 + 20 * (CENTRES[labels] + noise * scatter)
+    return Examples.of(pixels.clamp(0, 255).byte(), labels)
+
+
+def names(count):
+    return tuple(map(str, range(count)))
+
+
+def classifier(imported=0):
+    made = Classifier(Backbone([nn.Flatten()]), Inputs((SIDE, SIDE)))
+    made.grow(names(imported))
+    rows = CENTRES[:imported].flatten(1)
+    made.head.load_state_dict({"weight": rows, "bias": torch.linspace(0, 1, imported)})
+    return made
+
+
+def learn(parts, folder, imported=0, **config):
+    method = Analytic(classifier(imported), Recipe(epochs=3), Analytic.Config(**config))
+    count = max(imported, *(int(part.labels.max()) + 1 for part in parts))
+    return train(method, [Task(i, names(count), part) for i, part in enumerate(parts)], folder)
+
+
+def test_plain_batches_give_each_image_once_in_order_and_uncropped():
+    class Uncropped(Pixels):
+        def read(self, requests, device):
+            requests = list(requests)
+            assert {request.seed for request in requests} == {None}
+            return super().read(requests, device)
+
+    examples = Examples.of(Uncropped(blobs([5]).images()), torch.zeros(5))
+    batches = Batches(examples, 2, epochs=1, plain=True).iterate(0, 0, CPU.device)
+    assert [batch.positions.tolist() for batch in batches] == [[0, 1], [2, 3], [4]]
+
+
+def test_statistics_count_each_image_once(tmp_path):
+    data = blobs([20, 13])
+    moments = learn([data], tmp_path).moments
+    units = F.normalize(data.images().flatten(1).double() - 127.5)
+    assert moments.counts.tolist() == [20, 13]
+    pooled = (19 * units[:20].T.cov() + 12 * units[20:].T.cov()) / 31
+    torch.testing.assert_close(moments.covariance, pooled, atol=1e-7, rtol=0)
+
+
+def test_discriminant_by_hand():
+    discriminant = Discriminant.of(torch.diag(torch.tensor([1.0, 3.0])), 10, shrinkage=0.5)
+    weight, bias = discriminant.rows(torch.tensor([[3.0, 5.0]]))
+    assert [*weight[0].tolist(), bias.item()] == pytest.approx([2, 2, -8])
+    assert discriminant.noise.item() == pytest.approx((28 / 15) / (1 - 7 / 75))
+
+
+@pytest.mark.parametrize("imported", [0, 3])
+def test_any_order_of_parts_equals_all_at_once(imported, tmp_path):
+    data, images = blobs([0, 30, 5, 40, 9, 1], noise=2), blobs([20] * 6, 2, seed=2).images()
+    order = torch.randperm(len(data), generator=torch.Generator().manual_seed(0))
+    whole = learn([data], tmp_path / "whole", imported)
+    parts = learn([data[rows] for rows in order.split([1, 33, 51])], tmp_path / "parts", imported)
+    torch.testing.assert_close(parts.predict(images), whole.predict(images), atol=1e-4, rtol=1e-4)
+
+
+def test_small_classes_are_recognised_as_well_as_large_ones(tmp_path):
+    method = learn([blobs([200] * 20 + [3] * 20, noise=2)], tmp_path)
+    large, small = hits(method, blobs([50] * 40, noise=2, seed=2)).view(2, -1).mean(1).tolist()
+    assert small == pytest.approx(large, abs=0.1)
+
+
+def test_the_backbone_is_frozen_and_the_observer_sees_its_features(tmp_path):
+    (task, _), _ = stream("incremental", per_task=17)
+    method, seen = build(Analytic), {}
+    before = copy.deepcopy(method.classifier).eval()
+    method.observer = lambda at, features: seen.update(zip(at.tolist(), features, strict=True))
+    train(method, [task], tmp_path)
+    expected = before.backbone(before.normalise(task.train.images()))
+    torch.testing.assert_close(torch.stack([seen[i] for i in range(17)]), expected)
+    torch.testing.assert_close(method.classifier(task.train.images()).features, expected)
+
+
+@pytest.mark.parametrize("imported", [0, 2])
+def test_scores_without_equal_never_having_learned(imported, tmp_path):
+    data = blobs([30] * 4)
+    out = torch.arange(len(data)) % 5 == 0
+    method = learn([data], tmp_path / "all", imported)
+    features, logits = method.classifier(data.images())
+    expected = learn([data[~out]], tmp_path / "rest", imported).predict(data.images())
+    scores = method.scores_without(features, data.labels, out)
+    torch.testing.assert_close(scores, expected, atol=1e-3, rtol=1e-4)
+    assert torch.equal(method.predict(data.images()), logits)
+
+
+def test_before_any_update_an_imported_classifier_is_itself():
+    data, original = blobs([9] * 5), classifier(imported=3)
+    features, logits = original(data.images())
+    method = Analytic(original, Recipe(), Analytic.Config())
+    scores = method.scores_without(features, data.labels, torch.zeros(45, dtype=torch.bool))
+    for own in (scores, method.predict(data.images())):
+        torch.testing.assert_close(own.softmax(1), logits.softmax(1))
+
+
+@pytest.mark.parametrize("counts", [[0, 0, 0, 0, 60], [0, 0, 0, 0, 60, 60], [60, 3, 0, 0, 60, 60]])
+def test_imported_classes_survive_new_ones(counts, tmp_path):
+    method = learn([blobs(counts)], tmp_path, imported=4)
+    test = blobs([50] * len(counts), seed=2)
+    assert hits(method, test).view(-1, 50).mean(1).min() >= 0.9
+    images = blobs([50] * 6, noise=4).images()
+    unseen = [c for c in range(4) if counts[c] < 60]
+    ranked, original = method.predict(images), classifier(imported=4)(images).logits
+    assert torch.equal(ranked[:, unseen].argmax(1), original[:, unseen].argmax(1))
+
+
+def test_images_of_imported_classes_correct_them(tmp_path):
+    train_set, test = blobs([40, 40]), blobs([40, 40], seed=2)
+    swapped = [Examples.of(part.images(), 1 - part.labels) for part in (train_set, test)]
+    assert hits(learn(swapped[:1], tmp_path, imported=2), swapped[1]).mean() >= 0.95
+
+
+def test_caution_trades_new_classes_for_imported_ones(tmp_path):
+    data, images = blobs([0, 0, 50], noise=2), blobs([50] * 3, noise=2, seed=2).images()
+    bold, careful = (learn([data], tmp_path / str(c), 2, caution=c) for c in (0, 2))
+    claimed = [(method.predict(images).argmax(1) == 2).sum() for method in (bold, careful)]
+    assert claimed[0] > claimed[1]
+
+
+@pytest.mark.parametrize("imported", [0, 2])
+def test_calibration_matches_confidence_to_accuracy(imported, tmp_path):
+    counts = [0] * imported + [10] * 6
+    method = learn([blobs(counts, noise=3)], tmp_path, imported)
+    test = blobs([10 * count for count in counts], noise=3, seed=2)
+    features, before = method.classifier(test.images())
+    for _ in range(2):
+        scores = method.scores_without(features, test.labels, torch.zeros(600, dtype=torch.bool))
+        method.calibrate(scores, test.labels)
+    confidence, predicted = method.predict(test.images()).softmax(1).max(1)
+    assert torch.equal(predicted, before.argmax(1))
+    assert abs(confidence.mean() - (predicted == test.labels).float().mean()) < 0.04
+
+
+def test_a_saved_model_scores_the_same(tmp_path):
+    method, images = learn([blobs([0, 0, 30])], tmp_path, imported=2), blobs([5] * 3).images()
+    save_model(tmp_path / "model", method.deployed, "custom:flatten")
+    loaded = load_model(tmp_path / "model", backbone=nn.Flatten())
+    assert torch.equal(loaded(images).logits, method.predict(images))
+
+
+def test_runs_on_a_benchmark_and_refuses_debiasing(tmp_path):
+    options = {"scale": "smoke", "quiet": True, "device": "cpu"}
+    assert unswayed.run("biased-mnist", "analytic", out=tmp_path / "a", **options).report.exists()
+    with pytest.raises(UnswayedError, match="cannot use shape-texture debiasing"):
+        unswayed.run("biased-mnist", "analytic", out=tmp_path / "b", debias=True, **options)
+    assert not (tmp_path / "b").exists()
