@@ -107,6 +107,8 @@ def test_a_spreadsheets_table(tmp_path):
     ("text", "cause"),
     [
         (b"1.jpg,a", "no header"),
+        (b"path,label\n1.jpg,a\n2.jpg,a.", "Spell them alike"),
+        (b"path,label\n1.jpg,a\0", "not plain text"),
         (b"path,label\n1.jpg,a\n1.jpg,b", r"Line 3 .* again"),
         (b"path,label\n1.jpg,", r"Line 2 .* no class"),
         (b"path,label\n1.jpg,a,b", "more cells"),

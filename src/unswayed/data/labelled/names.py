@@ -113,14 +113,14 @@ class Names:
         return sorted(self._numbers.keys() - set(names))
 
     def _require_distinct(self, name: str, place: str) -> None:
-        if re.search("[\ud800-\udfff]", name):
-            raise UnswayedError(f"The {self.kind} name {name!a} is not in UTF-8. Rename it.")
-        folded = re.sub(r"^0+(?=\d+$)", "", name.casefold())
+        if re.search("[\0-\x1f\ud800-\udfff]", name):
+            raise UnswayedError(f"The {self.kind} {name!a} is not plain text in UTF-8. Rename it.")
+        folded = re.sub(r"^0+(?=\d+$)|\.$", "", unicodedata.normalize("NFKC", name).casefold())
         other, where = self._first.setdefault(folded, (name, place))
         if other != name:
             raise UnswayedError(
                 f"{where} has the {self.kind} {other!r}, and {place} has {name!r}. Spell them "
-                "alike if they are the same, or else make them differ by more than case or zeros."
+                "alike if they are the same, or else make them differ more clearly."
             )
 
 

@@ -30,6 +30,10 @@ def list_table(path: Path) -> Files:
         raise UnswayedError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
         raise UnswayedError(f"{path} is not text in UTF-8. Save it as CSV UTF-8.") from error
+    except UnicodeEncodeError as error:
+        raise UnswayedError(
+            f"This locale cannot spell {error.object!a}. Set PYTHONUTF8=1."
+        ) from error
 
 
 def require_few_rows(count: int, table: Path) -> None:
