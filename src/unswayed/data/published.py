@@ -35,8 +35,9 @@ class Published(NamedTuple):
         height, width = found.train.source.size
         if (len(found.classes), height, width) != (self.class_count, self.side, self.side):
             raise UnswayedError(
-                f"{root} is not {self.title}: it has {len(found.classes)} classes of {width}×{height} "
-                f"images, not {self.class_count} of {self.side}×{self.side}. Check --data."
+                f"{root} is not {self.title}: it has {len(found.classes)} classes of "
+                f"{width}×{height} images, not {self.class_count} of {self.side}×{self.side}. "
+                "Check --data."
             )
         return found
 
