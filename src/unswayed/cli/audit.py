@@ -8,6 +8,7 @@ from tyro.conf import arg
 from unswayed.cli.commands import Name
 
 Percent = Annotated[float | None, arg(metavar="PERCENT")]
+from unswayed.cli.text import printable
 
 
 def audit(
@@ -50,6 +51,7 @@ def audit(
         max_shortcuts=max_shortcuts, sample=sample, learned=learned_digests(model),
         skip_unreadable=skip_unreadable,
     )  # fmt: skip
-    print(*result.findings, *result.record["data"]["notes"], sep="\n")
+    for line in (*result.findings, *result.record["data"]["notes"]):
+        print(printable(line))
     print(f"\nReport, with some of your images: {result.report}")
     return 0 if result.passed else 1

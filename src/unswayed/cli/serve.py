@@ -11,6 +11,7 @@ from tyro.conf import arg
 
 from unswayed.cli.commands import Name
 from unswayed.cli.learn import Model
+from unswayed.cli.text import printable
 from unswayed.errors import UnswayedError
 
 
@@ -40,18 +41,16 @@ def predict(
     def unreadable(error: UnswayedError) -> None:
         nonlocal status
         status = 2
-        print(f"unswayed: {_printable(error)}", file=sys.stderr)
+        print(f"unswayed: {printable(error)}", file=sys.stderr)
 
-    hardware = Hardware.choose(device, "float32")  # as in an export
+    hardware = Hardware.choose(device)
     try:
         for path, label, confidence in predict(open_model(model), files, hardware, unreadable):
             if as_json:
                 found = {"path": str(path), "label": label, "confidence": round(confidence, 6)}
                 print(json.dumps(found), flush=True)
             else:
-                print(
-                    _printable(path), _printable(label), f"{confidence:.3f}", sep="\t", flush=True
-                )
+                print(printable(path), printable(label), f"{confidence:.3f}", sep="\t", flush=True)
     except BrokenPipeError:  # the reader has enough, and Python would flush again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
@@ -69,11 +68,4 @@ def export(model: Model, /, out: Path = Path("model.onnx")) -> None:
     from unswayed.learner.store import open_model
 
     export(open_model(model), out)
-    print(f"Wrote {_printable(out)}. It agrees with the model in ONNX Runtime.")
-
-
-def _printable(value: object) -> str:
-    """One line, with control characters and whatever the terminal cannot encode escaped."""
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
-    encoding = sys.stdout.encoding or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)
+    print(f"Wrote {printable(out)}. It agrees with the model in ONNX Runtime.")

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.table import Column, Table
 
+from unswayed.cli.text import printable
+
 if TYPE_CHECKING:
     from unswayed.learner.history import History
     from unswayed.learner.update import Update
@@ -19,7 +21,7 @@ def show_update(update: "Update") -> None:
         for change in update.classes:
             before = "new" if change.new else _number(change.before)
             counts = f"{change.images:,}", str(change.held_out)
-            table.add_row(_printable(change.name), *counts, before, _number(change.after))
+            table.add_row(printable(change.name), *counts, before, _number(change.after))
         console.print(table)
     lines = list(update.notes)
     if update.forgetting is not None:
@@ -33,12 +35,12 @@ def show_update(update: "Update") -> None:
             "Images of any class in an update's val split measure it from then on."
         )
     for line in lines:
-        print(_printable(line))
+        print(printable(line))
 
 
 def show_history(history: "History") -> None:
     current = history.current
-    print(_printable(f"{current['method']} on {current['backbone']}"))
+    print(printable(f"{current['method']} on {current['backbone']}"))
     table = _table("Version", "From", "Time (UTC)", "Images", "Classes", "New", "Forgetting")
     for version in history.versions:
         table.add_row(
@@ -60,8 +62,3 @@ def _table(first: str, *others: str) -> Table:
 
 def _number(value: float | None) -> str:
     return "–" if value is None else f"{value:.1f}"
-
-
-def _printable(text: str) -> str:
-    """A name cannot move the cursor or forge a line."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -4,6 +4,7 @@ import copy
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,7 +50,8 @@ def predict(
     if classifier.training or classifier.gain.device != hardware.device:
         classifier = copy.deepcopy(classifier).eval()
         hardware.place(classifier)
-    predictor = Predictor(lambda images: classifier(images).logits, hardware)
+    exact = replace(hardware, bfloat16=False)  # as in an export
+    predictor = Predictor(lambda images: classifier(images).logits, exact)
     stream = Stream(classifier.inputs)
     for sources, images in stream.batches(inputs, predictor.batch_size(stream.size)):
         best = torch.cat(list(predictor.scores([images]))).softmax(1).max(1)
