@@ -114,6 +114,13 @@ def test_scores_without_equal_never_having_learned(imported, tmp_path):
     assert torch.equal(method.predict(data.images()), logits)
 
 
+def test_scores_without_rounded_features_down_to_one_image_a_class(tmp_path):
+    data = blobs([2] * 8)
+    method, out = learn([data], tmp_path), torch.arange(16) % 2 == 0
+    rounded = method.classifier(data.images()).features.half().float()
+    assert torch.equal(method.scores_without(rounded, data.labels, out).argmax(1), data.labels)
+
+
 def test_before_any_update_an_imported_classifier_is_itself():
     data, original = blobs([9] * 5), classifier(imported=3)
     features, logits = original(data.images())

@@ -2,7 +2,7 @@
 (Zhuang et al., 2022) and RanPAC (McDonnell et al., 2023).
 
 For unit features u, class c scores μ_cᵀPu − ½·μ_cᵀPμ_c + ½·tr(PΣ)/n_c, where P is a shrunk inverse
-of the covariance Σ within classes. All of these come from sums, so the order of arrival is nothing.
+of the covariance Σ within classes. All come from sums, so the order of arrival does not matter.
 An imported classifier keeps its rows, and `parts.gate` decides which images go to them.
 """
 
@@ -41,6 +41,7 @@ class Analytic(Method):
             classifier.head = AnalyticHead(linear.width).to(self.device)
             self.head.grow(len(classifier.classes))
             self.head.imported.load_state_dict(linear.state_dict())
+            # Until something is solved for, the rivals win every image.
             self.head.rivals.bias.data.zero_()
         classifier.use_head(AnalyticHead.name)
         self.moments = Moments(self.head.width)
@@ -73,7 +74,7 @@ class Analytic(Method):
 
     @torch.no_grad()
     def step(self, batch: Batch, step: Step) -> None:
-        # Kernels round differently at each batch size, so a short batch is filled up.
+        # Kernels may round differently at each batch size, so a short batch is filled up.
         count = len(batch.labels)
         rows = torch.arange(self.recipe.batch_size, device=self.device) % count
         features = self.classifier(batch.images[rows]).features[:count]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 LEAST_VARIANCE = 1e-8
-"""Of unit features. It keeps one image a class, or identical images, solvable."""
+"""Of unit features. It keeps classes of identical images solvable."""
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,14 @@ class Discriminant:
     @classmethod
     def of(cls, covariance: Tensor, freedom: int, shrinkage: float) -> Self:
         """P = ((1 − α)Σ + α·σ²I)⁻¹, where σ² is the mean variance."""
-        sphere = torch.eye(len(covariance)).to(covariance) * covariance.diagonal().mean()
+        sphere = torch.eye(len(covariance)).to(covariance) * covariance.diagonal().mean().abs()
         shrunk = covariance.lerp(sphere, shrinkage)
         shrunk.diagonal().add_(LEAST_VARIANCE)
         precision = torch.linalg.inv(shrunk)
         # Images that made Σ look too near. Sherman and Morrison's formula leaves each one out.
         seen = (precision * covariance).sum()
-        return cls(precision, seen / (1 - (1 - shrinkage) * seen / max(freedom, 1)))
+        leverage = (1 - shrinkage) * seen / freedom if freedom else 0
+        return cls(precision, seen / (1 - leverage))
 
     def rows(self, means: Tensor) -> tuple[Tensor, Tensor]:
         """Weights and biases that score −½·distance² to each mean, up to a common term."""

@@ -20,8 +20,6 @@ RESEMBLANCE = 0.3
 """How far a typical imported image is from featureless, towards the mean of the new classes."""
 REACH = 0.3
 """How far along its row an imported class's mean lies, in unit features."""
-USUAL_VARIANCE = 0.5
-"""Of a class's unit features, in all. It is assumed until some class has two images."""
 DRAWS = 512
 
 Rows = tuple[Tensor, Tensor]
@@ -32,10 +30,8 @@ def claims_and_rivals(
 ) -> tuple[Rows, Rows]:
     """Rows for the classes marked in `claimants`, and for imported ones along `directions`."""
     means, counts = moments.means[claimants], moments.counts[claimants]
-    covariance, freedom = moments.covariance, moments.freedom
-    if not freedom:
-        covariance = torch.eye(len(covariance)).to(covariance) * USUAL_VARIANCE / len(covariance)
-    discriminant = Discriminant.of(covariance, freedom, SHRINKAGE if freedom else 1)
+    covariance = moments.covariance
+    discriminant = Discriminant.of(covariance, moments.freedom, SHRINKAGE)
     typical = means.mean().lerp(means.mean(0), RESEMBLANCE)
     stand_ins = typical + (REACH - directions @ typical)[:, None] * directions
     (weight, bias), rivals = discriminant.rows(means), discriminant.rows(stand_ins)

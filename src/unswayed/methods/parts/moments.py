@@ -7,6 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+USUAL_VARIANCE = 0.5
+"""Of a class's unit features, in all. It is assumed until some class has two images."""
+
 
 class Moments(nn.Module):
     """Each class's count and sum, and one second moment for all classes, in float64."""
@@ -45,7 +48,10 @@ class Moments(nn.Module):
     @property
     def covariance(self) -> Tensor:
         """Within classes, pooled."""
-        return (self.products - self.sums.T @ self.means) / max(self.freedom, 1)
+        if not self.freedom:
+            width = len(self.products)
+            return torch.eye(width).to(self.products) * USUAL_VARIANCE / width
+        return (self.products - self.sums.T @ self.means) / self.freedom
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Apple's GPUs have no float64, so there the sums stay on the CPU."""
