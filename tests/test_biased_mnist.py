@@ -27,7 +27,9 @@ def background(images):
 @given(st.integers(1, 300), st.integers(0, 100), st.integers(0, 9))
 def test_bias_is_planted_as_published(count, percent, offset):
     labels, aligned = torch.arange(10).repeat(count), (torch.arange(10) + offset) % 10
-    values = plant_bias(labels, aligned, percent / 100, 10, torch.Generator().manual_seed(0))
+    values = plant_bias(
+        labels, aligned, percent / 100, 10, torch.Generator().manual_seed(0), chunked=True
+    )
     own = count * percent // 100
     chunk = -(-(count - own) // 9)
     others = [max(0, min(chunk, count - own - i * chunk)) for i in range(9)]

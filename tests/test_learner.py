@@ -185,6 +185,19 @@ def test_imported_weights_teach_from_the_first_step_and_what_is_unmeasured_is_sa
     assert accuracy(learner, (CHEQUERS, PLAIN)) > 0.7
 
 
+def test_a_class_in_another_unicode_form_is_the_same_and_a_near_miss_is_refused(tmp_path):
+    def update(name, seed):
+        data = write(tmp_path / str(seed), {ROWS: 3, COLUMNS: 3}, seed)
+        (data / ROWS).rename(data / name)
+        return learner.learn(data)
+
+    learner = new_learner()
+    update("caf\u00e9", seed=0)
+    assert [(c.new, c.images) for c in update("cafe\u0301", seed=1).classes] == [(False, 3)] * 2
+    with pytest.raises(UnswayedError, match="has the class 'café', and the data has 'Café'"):
+        update("Café", seed=2)
+
+
 def test_saving_never_drops_anothers_update(tmp_path):
     learner, model = new_learner(), tmp_path / "model"
     learner.learn(write(tmp_path / "a", {ROWS: 5, COLUMNS: 5}))

@@ -9,6 +9,7 @@ from typing import ClassVar
 from unswayed.core import Options, Task
 from unswayed.data.datasets import Datasets, read_datasets
 from unswayed.data.examples import Collection, Examples, Source
+from unswayed.data.files import refuse_unreadable
 from unswayed.data.published import Published
 from unswayed.errors import UnswayedError
 from unswayed.evaluation.predictor import Predictor
@@ -65,10 +66,7 @@ class Benchmark(ABC):
 
     def check_files(self) -> None:
         """Name unreadable images now, rather than hours into training."""
-        faults = [why for source in self._sources() for why in source.damaged().values()]
-        if faults:
-            more = f"\n…and {len(faults) - 20:,} more." if len(faults) > 20 else ""
-            raise UnswayedError("\n".join(faults[:20]) + more)
+        refuse_unreadable([why for source in self._sources() for why in source.damaged().values()])
 
     def _sources(self) -> list[Source]:
         return list(dict.fromkeys(e.source for e in (self.tasks[0].train, *self.held_out())))

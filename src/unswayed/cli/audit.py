@@ -6,9 +6,9 @@ from typing import Annotated
 from tyro.conf import arg
 
 from unswayed.cli.commands import Name
+from unswayed.cli.text import printable
 
 Percent = Annotated[float | None, arg(metavar="PERCENT")]
-from unswayed.cli.text import printable
 
 
 def audit(

@@ -3,7 +3,6 @@
 import copy
 import os
 import time
-import unicodedata
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +14,7 @@ from torch.utils.data import Dataset
 
 from unswayed.core import Hardware
 from unswayed.data.examples import Examples
-from unswayed.data.labelled import Labelled, read_labelled
+from unswayed.data.labelled import Labelled, match_classes, read_labelled
 from unswayed.errors import UnswayedError
 from unswayed.evaluation import audit as measure
 from unswayed.evaluation import probes
@@ -121,8 +120,9 @@ def _audited(
     labelled: Labelled, classes: tuple[str, ...], learned: Tensor | None
 ) -> tuple[Examples, Json]:
     """The examples to audit, numbered as the model's classes are, and what was left out."""
-    label_of = {unicodedata.normalize("NFC", name): label for label, name in enumerate(classes)}
-    labels = torch.tensor([label_of.get(name, -1) for name in labelled.classes])
+    labels = torch.tensor(
+        [-1 if m is None else m for m in match_classes(labelled.classes, classes)]
+    )
     labels = labels[labelled.examples.labels]
     has_split = bool(labelled.held_out.any())
     offered = labelled.held_out if has_split else torch.ones_like(labelled.held_out)

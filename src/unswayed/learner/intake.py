@@ -8,7 +8,7 @@ from torch import Tensor
 
 from unswayed.data.examples import Examples
 from unswayed.data.folders import listing
-from unswayed.data.labelled import Labelled
+from unswayed.data.labelled import Labelled, match_classes
 from unswayed.learner.held_out import HeldOut, ranks, spare
 
 
@@ -31,14 +31,12 @@ class Intake:
         cls, data: Labelled, known: tuple[str, ...], ledger: Tensor, held: HeldOut
     ) -> "Intake":
         """`ledger` has a row of digest and label for each training image of earlier updates."""
-        taught = {
-            data.classes[label] for label in data.examples.labels[~data.held_out].unique().tolist()
-        }
-        classes = (*known, *sorted(taught - set(known)))
-        label_of = {name: label for label, name in enumerate(classes)}
-        labels = torch.tensor([label_of.get(name, -1) for name in data.classes])[
-            data.examples.labels
-        ]
+        taught = set(data.examples.labels[~data.held_out].unique().tolist())
+        found = zip(data.classes, match_classes(data.classes, known), strict=True)
+        new = [name for own, (name, label) in enumerate(found) if label is None and own in taught]
+        classes = (*known, *new)
+        matched = match_classes(data.classes, classes)
+        labels = torch.tensor([-1 if m is None else m for m in matched])[data.examples.labels]
         digests, training = data.digests, ~data.held_out
 
         pairs = torch.stack([digests, labels], dim=1)
@@ -62,7 +60,7 @@ class Intake:
                 )
             if leaked := int((data.held_out & trained_on).sum()):
                 yield f"Held-out images left out for being training images too: {leaked:,}."
-            if unknown := [name for name in data.classes if name not in label_of]:
+            if unknown := [n for n, m in zip(data.classes, matched, strict=True) if m is None]:
                 yield f"Classes left out for having only held-out images: {listing(unknown)}."
 
         examples = replace(data.examples, labels=labels, groups=None)

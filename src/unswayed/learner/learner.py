@@ -125,7 +125,7 @@ class Learner:
 
     def audit(self, data: StrPath | Dataset[Any], out: StrPath = "audit", **options: Any) -> Audit:
         """Write an audit into `out`. The options are those of the command."""
-        options = {"quiet": self._quiet, "learned": self._state.learned_digests} | options
+        options.update(quiet=self._quiet, learned=self._state.learned_digests)
         return audit(self.classifier, _located(data), Path(out), self._hardware, **options)
 
     def export(self, out: StrPath) -> None:

@@ -115,13 +115,30 @@ class Names:
     def _require_distinct(self, name: str, place: str) -> None:
         if re.search("[\0-\x1f\ud800-\udfff]", name):
             raise UnswayedError(f"The {self.kind} {name!a} is not plain text in UTF-8. Rename it.")
-        folded = re.sub(r"^0+(?=\d+$)|\.$", "", unicodedata.normalize("NFKC", name).casefold())
-        other, where = self._first.setdefault(folded, (name, place))
+        other, where = self._first.setdefault(_folded(name), (name, place))
         if other != name:
             raise UnswayedError(
                 f"{where} has the {self.kind} {other!r}, and {place} has {name!r}. Spell them "
                 "alike if they are the same, or else make them differ more clearly."
             )
+
+
+def match_classes(names: Sequence[str], known: Sequence[str]) -> list[int | None]:
+    """Each name's label among a model's `known` classes. A near miss is refused as ambiguous."""
+    label_of = {clean_name(name): label for label, name in enumerate(known)}
+    unmatched = {_folded(name): name for name in label_of.keys() - set(names)}
+    for name in names:
+        if name not in label_of and (near := unmatched.get(_folded(name))):
+            raise UnswayedError(
+                f"The model has the class {near!r}, and the data has {name!r}. Spell it as the "
+                "model does if they are the same, or else make it differ more clearly."
+            )
+    return [label_of.get(name) for name in names]
+
+
+def _folded(name: str) -> str:
+    """What two spellings of one name are likely to share."""
+    return re.sub(r"^0+(?=\d+$)|\.$", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _letters(name: str) -> str:
