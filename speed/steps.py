@@ -2,8 +2,8 @@
 
     python speed/steps.py [--device cpu] [CASE ...]
 
-Run it on an idle machine. The plain rows are the same code in float32 without CUDA graphs, and
-with the original AdaIN's architecture for the stylizer.
+Run it on an idle machine. "plain" is the same code in float32 and torch's default memory layout,
+without CUDA graphs, and with the original AdaIN's architecture for the stylizer.
 """
 
 import argparse
@@ -39,6 +39,14 @@ class Timed(Exception):
     pass
 
 
+class Plain(Hardware):
+    def place(self, module):
+        module.to(self.device, memory_format=torch.contiguous_format)
+        for layer in module.modules():
+            if isinstance(layer, torch.nn.Conv2d) and not layer._forward_pre_hooks:
+                layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+
+
 def seconds_per_step(name, hardware, plain):
     """In the second task, where replay and distillation run, at the paper's sizes."""
     benchmark, changes = CASES[name]
@@ -50,6 +58,8 @@ def seconds_per_step(name, hardware, plain):
     method.recipe = method.recipe.model_copy(update={"epochs": 1, "later_epochs": 10**6})
     if plain and method.debiasing:
         method.debiasing.stylizer = Stylizer(*vgg_networks())
+    if plain:
+        hardware = Plain(**vars(hardware))
     size = method.recipe.batch_size
     whole_batches = second.train[torch.arange(100 * size) % len(second.train)]
     tasks = [replace(first, train=first.train[:size]), replace(second, train=whole_batches)]

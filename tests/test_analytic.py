@@ -62,7 +62,7 @@ def test_plain_batches_give_each_image_once_in_order_and_uncropped():
 
 def test_statistics_count_each_image_once(tmp_path):
     data = blobs([20, 13])
-    moments = learn([data], tmp_path).moments
+    moments = learn([data], tmp_path, imported=1).moments["unit"]
     units = F.normalize(data.images().flatten(1).double() - 127.5)
     assert moments.counts.tolist() == [20, 13]
     pooled = (19 * units[:20].T.cov() + 12 * units[20:].T.cov()) / 31
@@ -76,6 +76,13 @@ def test_discriminant_by_hand():
     assert discriminant.noise.item() == pytest.approx((28 / 15) / (1 - 7 / 75))
 
 
+def test_directions_by_hand():
+    means, counts = torch.tensor([[7.0, 1], [1, 1]]), torch.tensor([1, 1])
+    weight, bias = Discriminant(torch.eye(2), noise=torch.tensor(10)).directions(means, counts)
+    # Each offset's squared length is 9, of which noise explains 10/2.
+    assert (weight.tolist(), bias.tolist()) == ([[1.5, 0], [-1.5, 0]], [-6, 6])
+
+
 @pytest.mark.parametrize("imported", [0, 3])
 def test_any_order_of_parts_equals_all_at_once(imported, tmp_path):
     data, images = blobs([0, 30, 5, 40, 9, 1], noise=2), blobs([20] * 6, 2, seed=2).images()
@@ -85,10 +92,11 @@ def test_any_order_of_parts_equals_all_at_once(imported, tmp_path):
     torch.testing.assert_close(parts.predict(images), whole.predict(images), atol=1e-4, rtol=1e-4)
 
 
-def test_small_classes_are_recognised_as_well_as_large_ones(tmp_path):
-    method = learn([blobs([200] * 20 + [3] * 20, noise=2)], tmp_path)
-    large, small = hits(method, blobs([50] * 40, noise=2, seed=2)).view(2, -1).mean(1).tolist()
-    assert small == pytest.approx(large, abs=0.1)
+def test_small_classes_lose_nothing_when_others_are_large(tmp_path):
+    test = blobs([0] * 20 + [50] * 20, noise=2, seed=2)
+    data = blobs([3] * 20 + [3] * 20, noise=2), blobs([200] * 20, noise=2, seed=3)
+    among_equals = hits(learn(data[:1], tmp_path / "equal"), test).mean()
+    assert hits(learn(data, tmp_path / "unequal"), test).mean() >= among_equals > 0.3
 
 
 def test_the_backbone_is_frozen_and_the_observer_sees_its_features(tmp_path):

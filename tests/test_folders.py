@@ -32,7 +32,7 @@ def noise_files(root, *shapes):
     rng = np.random.default_rng(0)
     paths = [root / f"{i}.png" for i in range(len(shapes))]
     for path, shape in zip(paths, shapes, strict=True):
-        Image.fromarray(rng.integers(0, 256, (*shape, 3), np.uint8)).save(path)
+        Image.fromarray(rng.integers(64, 192, (*shape, 3), np.uint8)).save(path)
     return paths
 
 
@@ -111,7 +111,9 @@ def test_a_wrong_folder_is_explained(tmp_path, folder, classes, message):
 
 def test_test_framing_is_torchvisions(tmp_path):
     paths = noise_files(tmp_path, (375, 500), (500, 333), (256, 256), (40, 301), (1, 1))
-    framing = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224)])
+    framing = transforms.Compose(
+        [transforms.Resize(256, Image.BICUBIC), transforms.CenterCrop(224)]
+    )
     expected = torch.stack([pil_to_tensor(framing(Image.open(path))) for path in paths])
     images = batch(ImageFiles(paths, 224), range(5))
     assert images.dtype == torch.uint8
@@ -122,7 +124,7 @@ def test_test_framing_is_torchvisions(tmp_path):
 def test_a_large_jpeg_decoded_small_stays_close_to_torchvisions(tmp_path):
     (small,) = noise_files(tmp_path, (30, 40))
     Image.open(small).resize((1600, 1200), Image.Resampling.BICUBIC).save(tmp_path / "large.jpg")
-    framing = transforms.Compose([transforms.Resize(64), transforms.CenterCrop(56)])
+    framing = transforms.Compose([transforms.Resize(64, Image.BICUBIC), transforms.CenterCrop(56)])
     expected = pil_to_tensor(framing(Image.open(tmp_path / "large.jpg")))
     difference = batch(ImageFiles([tmp_path / "large.jpg"], 56), [0])[0].float() - expected
     assert difference.abs().mean() < 2

@@ -96,7 +96,8 @@ class Framed(Source):
         """torchvision's `Resize` and `CenterCrop`, computing only the pixels that are kept."""
         height, width = self.size
         cover_height, cover_width = round(height / self.centre), round(width / self.centre)
-        # Twice the side that is needed leaves the smoothing to the bilinear filter.
+        # Twice the side that is needed leaves the smoothing to the filter. It is bicubic, as
+        # enlarging small pictures bilinearly costs a pretrained network several points.
         picture = self.picture(row, 2 * max(cover_height, cover_width))
         scaled_width = max(cover_width, picture.width * cover_height // picture.height)
         scaled_height = max(cover_height, picture.height * cover_width // picture.width)
@@ -107,7 +108,7 @@ class Framed(Source):
             (left + width) * picture.width / scaled_width,
             (top + height) * picture.height / scaled_height,
         )
-        return picture.resize((width, height), _BILINEAR, box)
+        return picture.resize((width, height), Image.Resampling.BICUBIC, box)
 
     def _random_crop(self, row: int, dice: random.Random) -> Image.Image:
         height, width = self.size

@@ -30,11 +30,13 @@ LARGEST_BYTES = 2 * 10**9
 TOLERANCE = 2e-3
 
 # `Framed`'s arithmetic: scale until the picture covers `cover`, then cut `frame` from its middle.
+# Pillow scales one axis at a time, usually across first, and returns to 8 bits in between.
+BICUBIC = 'mode = "cubic", cubic_coeff_a = -0.5, exclude_outside = 1, antialias = 1'
 FRAMING = """
 <ir_version: {ir_version}, opset_import: ["": {opset}]>
 framing (uint8[batch, 3, height, width] images) => (float[batch, 3, {frame}] framed)
 <int64[2] frame = {{{frame}}}, int64[2] cover = {{{cover}}}, int64[2] axes = {{2, 3}},
- int64[2] swap = {{1, 0}}, float half = {{0.5}}, float white = {{255}}>
+ int64[2] swap = {{1, 0}}, float half = {{0.5}}, float black = {{0}}, float white = {{255}}>
 {{
     sides = Shape <start = 2> (images)
     other_sides = Gather (sides, swap)
@@ -43,7 +45,11 @@ framing (uint8[batch, 3, height, width] images) => (float[batch, 3, {frame}] fra
     in_proportion = Div (stretched, other_sides)
     scaled_sides = Max (cover, in_proportion)
     levels = Cast <to = 1> (images)
-    scaled = Resize <mode = "linear", antialias = 1, axes = [2, 3]> (levels, , , scaled_sides)
+    scaled_height, scaled_width = Split <num_outputs = 2> (scaled_sides)
+    widened = Resize <{bicubic}, axes = [3]> (levels, , , scaled_width)
+    widened_whole = Round (widened)
+    widened_levels = Clip (widened_whole, black, white)
+    scaled = Resize <{bicubic}, axes = [2]> (widened_levels, , , scaled_height)
     spare = Sub (scaled_sides, frame)
     real_spare = Cast <to = 1> (spare)
     margin = Mul (real_spare, half)
@@ -51,7 +57,8 @@ framing (uint8[batch, 3, height, width] images) => (float[batch, 3, {frame}] fra
     start = Cast <to = 7> (whole_margin)
     end = Add (start, frame)
     middle = Slice (scaled, start, end, axes)
-    whole_levels = Round (middle)
+    whole = Round (middle)
+    whole_levels = Clip (whole, black, white)
     framed = Div (whole_levels, white)
 }}
 """
@@ -101,7 +108,9 @@ def framing(inputs: Inputs, ir_version: int = 10) -> "ModelProto":
     import onnx.parser
 
     frame, cover = (", ".join(map(str, sides)) for sides in (inputs.size, _cover(inputs)))
-    text = FRAMING.format(ir_version=ir_version, opset=OPSET, frame=frame, cover=cover)
+    text = FRAMING.format(
+        ir_version=ir_version, opset=OPSET, frame=frame, cover=cover, bicubic=BICUBIC
+    )
     return onnx.parser.parse_model(text)
 
 

@@ -22,6 +22,7 @@ from unswayed.networks.saved import DEFAULT_BACKBONE, describe, full_name, new_c
 from unswayed.options import read_config
 
 StrPath = str | os.PathLike[str]
+TRAINABLE_HEADS = ("linear", "cosine", "proxies")
 OUR_FILES = (HISTORY, "model.json", "results.json")
 
 
@@ -84,7 +85,7 @@ class Choices:
         if differences := [choice for choice, same in agrees.items() if not same]:
             raise UnswayedError(
                 f"{folder} was made with {' and '.join(differences)}, which cannot change. Leave "
-                f"those options out, or make another model with --from {folder}."
+                "those options out, or make another model."
             )
 
     def _fresh(self, method: type[Method]) -> tuple[Classifier, str]:
@@ -102,6 +103,11 @@ class Choices:
         module = self.backbone if isinstance(self.backbone, nn.Module) else None
         if isinstance(source, Path) and any((source / name).exists() for name in OUR_FILES):
             classifier, name = open_described(source, module)
+            if classifier.kind not in TRAINABLE_HEADS:
+                raise UnswayedError(
+                    f"{source} predicts by a {classifier.kind} head, which only its own state can "
+                    "continue. To branch off a model folder, copy it and learn into the copy."
+                )
             resized = self.size not in (None, min(classifier.inputs.size))
             if resized or self.classes or isinstance(self.backbone, str):
                 raise UnswayedError(

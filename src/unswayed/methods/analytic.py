@@ -1,16 +1,18 @@
 """A frozen backbone and a closed-form head on accumulated statistics, in the manner of ACIL
 (Zhuang et al., 2022) and RanPAC (McDonnell et al., 2023).
 
-For unit features u, class c scores μ_cᵀPu − ½·μ_cᵀPμ_c + ½·tr(PΣ)/n_c, where P is a shrunk inverse
-of the covariance Σ within classes. All come from sums, so the order of arrival does not matter.
+Features pass through a fixed random ReLU layer to h. With d_c = μ_c − mean μ, class c scores
+d_cᵀP(h − mean μ)/√(d_cᵀPd_c), where P is a shrunk inverse of the covariance within classes. All
+come from sums, so the order of arrival does not matter, and every class has an equal say.
 An imported classifier keeps its rows, and `parts.gate` decides which images go to them.
 """
 
 import copy
 from collections.abc import Callable
+from typing import cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unswayed.core import Action, Batch, Batches, Classifier, Method, Phase, Recipe, Step, Task
@@ -44,8 +46,10 @@ class Analytic(Method):
             # Until something is solved for, the rivals win every image.
             self.head.rivals.bias.data.zero_()
         classifier.use_head(AnalyticHead.name)
-        self.moments = Moments(self.head.width)
-        self.moments.grow_to(len(classifier.classes))
+        self.moments = nn.ModuleDict({"expanded": Moments(len(self.head.expansion))})
+        if classifier.classes:  # the gate works among the imported rows' own features
+            self.moments["unit"] = Moments(self.head.width)
+        self._grow_moments()
 
     @property
     def head(self) -> AnalyticHead:
@@ -60,7 +64,7 @@ class Analytic(Method):
             )
         self.old_classes = len(self.classifier.classes)
         self.classifier.grow(task.classes)
-        self.moments.grow_to(len(task.classes))
+        self._grow_moments()
 
     def phases(self, task: Task) -> list[Phase | Action]:
         batches = Batches(task.train, self.recipe.batch_size, epochs=1, plain=True)
@@ -77,16 +81,16 @@ class Analytic(Method):
         # Kernels may round differently at each batch size, so a short batch is filled up.
         count = len(batch.labels)
         rows = torch.arange(self.recipe.batch_size, device=self.device) % count
-        features = self.classifier(batch.images[rows]).features[:count]
-        self.moments.add(F.normalize(features), batch.labels)
+        features = self.classifier(batch.images[rows]).features
+        self._count(self.moments, features, batch.labels)
         if self.observer and batch.positions is not None:
-            self.observer(batch.positions, features)
+            self.observer(batch.positions, features[:count])
 
     @torch.no_grad()
     def scores_without(self, features: Tensor, labels: Tensor, learned: Tensor) -> Tensor:
         """Logits at temperature 1, as if the rows where `learned` is true had never been."""
         head, moments = copy.deepcopy(self.head), copy.deepcopy(self.moments)
-        moments.add(F.normalize(features[learned].float()), labels[learned], sign=-1)
+        self._count(moments, features[learned].float(), labels[learned], sign=-1)
         self._solve(head, moments)
         head.temperature.fill_(1)
         return head(features.to(self.device).float()).to(features.device)
@@ -101,24 +105,42 @@ class Analytic(Method):
             scaled = torch.column_stack([logits[:, solved], imported])
             self.head.temperature.fill_(fit_temperature(scaled, hits))
 
+    def _grow_moments(self) -> None:
+        for moments in self.moments.values():
+            cast(Moments, moments).grow_to(len(self.classifier.classes))
+
+    def _count(self, sums: nn.ModuleDict, features: Tensor, labels: Tensor, sign: int = 1) -> None:
+        """Any rows of `features` beyond `labels` are filling."""
+        with torch.autocast(self.device.type, enabled=False):
+            forms = {"expanded": self.head.expand(features), "unit": F.normalize(features)}
+        for form, moments in sums.items():
+            cast(Moments, moments).add(forms[form][: len(labels)], labels, sign)
+
     @torch.no_grad()
-    def _solve(self, head: AnalyticHead, moments: Moments) -> None:
+    def _solve(self, head: AnalyticHead, sums: nn.ModuleDict) -> None:
+        moments = cast(Moments, sums["expanded"])
         imported = head.imported.assigned.to(moments.counts.device)
         solved = moments.counts >= torch.where(imported, ENOUGH, 1)
         unseen = imported & ~solved
-        means, counts = moments.means[solved], moments.counts[solved]
-
-        # Shrinkage fades as images outnumber dimensions.
-        shrinkage = head.width / (head.width + moments.freedom)
-        discriminant = Discriminant.of(moments.covariance, moments.freedom, shrinkage)
-        weight, bias = discriminant.rows(means)
-        head.assign(solved, weight, bias + discriminant.noise / counts / 2)
+        means = moments.means[solved]
+        head.assign(solved, *(_rows(moments, solved) if solved.any() else (means, means.sum(1))))
 
         # Without both kinds of class, the kind that there is takes every image.
         claims = rivals = means.new_zeros(()), means.new_zeros(())
         if solved.any() and unseen.any():
             rows = head.imported.weight.to(means.device).double()
             directions = F.normalize(rows[unseen] - rows[imported].mean(0))
-            claims, rivals = claims_and_rivals(moments, solved, directions, self.config.caution)
+            claims, rivals = claims_and_rivals(
+                cast(Moments, sums["unit"]), solved, directions, self.config.caution
+            )
         head.claims.assign(solved, *claims)
         head.rivals.assign(unseen, *rivals)
+
+
+def _rows(moments: Moments, classes: Tensor) -> tuple[Tensor, Tensor]:
+    """The shrinkage fades as images outnumber dimensions."""
+    width = moments.sums.shape[1]
+    discriminant = Discriminant.of(
+        moments.covariance, moments.freedom, width / (width + moments.freedom)
+    )
+    return discriminant.directions(moments.means[classes], moments.counts[classes])

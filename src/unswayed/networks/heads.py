@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from unswayed import seeds
+
 
 class Head(nn.Module):
     name: ClassVar[str]
@@ -106,15 +108,21 @@ class AnalyticHead(FixedRows):
     """Rows that are solved for, beside those of an imported classifier, which never change.
 
     Each set ranks its own classes. The solved set wins where its best claim beats every rival.
-    All but the imported rows read unit features.
+    The solved rows read expanded features, and the claims and rivals read unit ones.
     """
 
     name = "analytic"
+    WIDEST = 4096
+    """The statistics grow with its square: 134 MB at this width."""
 
+    expansion: Tensor
     temperature: Tensor
 
     def __init__(self, width: int) -> None:
-        super().__init__(width)
+        super().__init__(min(self.WIDEST, 16 * width))
+        expansion = torch.randn(self.width, width, generator=seeds.generator("expansion"))
+        self.register_buffer("expansion", expansion)
+        self.width = width
         self.imported, self.claims, self.rivals = (FixedRows(width) for _ in range(3))
         self.register_buffer("temperature", torch.ones(()))
 
@@ -123,9 +131,13 @@ class AnalyticHead(FixedRows):
         for rows in (self.imported, self.claims, self.rivals):
             rows.grow(classes)
 
+    def expand(self, features: Tensor) -> Tensor:
+        """A fixed random ReLU layer, at unit length."""
+        return F.normalize(F.linear(features, self.expansion).relu())
+
     def forward(self, features: Tensor) -> Tensor:
         units = F.normalize(features)
-        solved, imported = super().forward(units), self.imported(features)
+        solved, imported = super().forward(self.expand(features)), self.imported(features)
         lead = _best(self.claims(units)) - _best(self.rivals(units))
         return torch.maximum(
             (solved - _best(solved) - F.relu(-lead)) / self.temperature,

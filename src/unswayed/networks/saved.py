@@ -19,7 +19,7 @@ from unswayed.networks.zoo import architecture, timm_inputs
 
 CUSTOM = "custom:"
 DEFAULT_BACKBONE = "timm/vit_small_patch14_dinov2.lvd142m"
-DEFAULT_SIDE = 168
+DEFAULT_SIDE = 224
 LARGEST_SIDE = 2048
 SIDES = {
     DEFAULT_BACKBONE: DEFAULT_SIDE,

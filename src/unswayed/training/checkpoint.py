@@ -3,7 +3,6 @@
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-import torch
 from torch import Tensor, nn
 
 from unswayed import storage
@@ -45,4 +44,4 @@ class Checkpoint:
 
 def is_finite(module: nn.Module) -> bool:
     tensors = [t for t in module.state_dict().values() if t.is_floating_point()]
-    return not tensors or bool(torch.stack([t.isfinite().all() for t in tensors]).all())
+    return all(bool(t.isfinite().all()) for t in tensors)

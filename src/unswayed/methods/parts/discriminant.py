@@ -21,12 +21,11 @@ class Discriminant:
     @classmethod
     def of(cls, covariance: Tensor, freedom: int, shrinkage: float) -> Self:
         """P = ((1 − α)Σ + α·σ²I)⁻¹, where σ² is the mean variance."""
-        sphere = torch.eye(len(covariance)).to(covariance) * covariance.diagonal().mean().abs()
-        shrunk = covariance.lerp(sphere, shrinkage)
-        shrunk.diagonal().add_(LEAST_VARIANCE)
+        shrunk = (1 - shrinkage) * covariance
+        shrunk.diagonal().add_(shrinkage * covariance.diagonal().mean().abs() + LEAST_VARIANCE)
         precision = torch.linalg.inv(shrunk)
         # Images that made Σ look too near. Sherman and Morrison's formula leaves each one out.
-        seen = (precision * covariance).sum()
+        seen = torch.tensordot(precision, covariance)
         leverage = (1 - shrinkage) * seen / freedom if freedom else 0
         return cls(precision, seen / (1 - leverage))
 
@@ -34,3 +33,16 @@ class Discriminant:
         """Weights and biases that score −½·distance² to each mean, up to a common term."""
         weight = means @ self.precision
         return weight, -(weight * means).sum(1) / 2
+
+    def directions(self, means: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+        """Weights and biases that score how far an image lies along each class's unit direction.
+
+        Directions start at the mean of the means, and lengths are measured by P. Noise lengthens
+        a small class's offset and so would dilute its direction, so its part is taken out.
+        """
+        centre, classes = means.mean(0), len(means)
+        weight = (means - centre) @ self.precision
+        square = (weight * (means - centre)).sum(1)
+        noise = self.noise * ((1 - 2 / classes) / counts + (1 / counts).sum() / classes**2)
+        weight = weight / (square - noise).maximum(square / 4).clamp(min=1e-12).sqrt()[:, None]
+        return weight, -weight @ centre

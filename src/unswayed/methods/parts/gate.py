@@ -16,6 +16,8 @@ from unswayed.methods.parts.moments import Moments
 
 SHRINKAGE = 0.6
 """Strong, as the imported classes vary in ways that the new ones do not show."""
+TRUSTED_FREEDOM = 100
+"""With fewer degrees of freedom than this, the shrinkage rises towards 1."""
 RESEMBLANCE = 0.3
 """How far a typical imported image is from featureless, towards the mean of the new classes."""
 REACH = 0.3
@@ -31,7 +33,8 @@ def claims_and_rivals(
     """Rows for the classes marked in `claimants`, and for imported ones along `directions`."""
     means, counts = moments.means[claimants], moments.counts[claimants]
     covariance = moments.covariance
-    discriminant = Discriminant.of(covariance, moments.freedom, SHRINKAGE)
+    shrinkage = 1 - (1 - SHRINKAGE) * min(1, moments.freedom / TRUSTED_FREEDOM)
+    discriminant = Discriminant.of(covariance, moments.freedom, shrinkage)
     typical = means.mean().lerp(means.mean(0), RESEMBLANCE)
     stand_ins = typical + (REACH - directions @ typical)[:, None] * directions
     (weight, bias), rivals = discriminant.rows(means), discriminant.rows(stand_ins)
