@@ -17,7 +17,7 @@ Assignments = Annotated[list[str], UseAppendAction, arg(name="set", metavar="TAB
 
 
 def demo(out: Path = Path("runs/demo")) -> None:
-    """Compare fine-tuning with LwP on a sample of MNIST, offline, in about two minutes.
+    """Compare fine-tuning with LwP on a sample of MNIST, offline, in a minute or two.
 
     Args:
         out: The folder for the two runs and their report.
