@@ -50,7 +50,7 @@ def test_the_tutorial_and_the_learner_snippet(tmp_path, monkeypatch, capsys):
     assert Path("model.onnx").exists()
 
     names = {}
-    exec(blocks("learning.md", "python")[0].replace("Learner()", "Learner(size=56)"), names)
+    exec(blocks("learning.md", "python")[0].replace("Learner()", "Learner(size=70)"), names)
     assert [p.label for p in names["learner"].predict("test/3")] == labels
 
 
