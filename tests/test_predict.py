@@ -11,7 +11,7 @@ import tyro
 from PIL import Image
 from torch import nn
 
-from unswayed.cli import serve
+from unswayed.cli import main, serve
 from unswayed.core import Hardware
 from unswayed.data.examples import Examples
 from unswayed.data.files import ImageFiles
@@ -120,4 +120,4 @@ def test_a_closed_pipe_is_quiet(saved, tmp_path, monkeypatch):
     os.close(reader)
     with os.fdopen(writer, "w") as pipe:  # closing it raises if anything is left to flush there
         monkeypatch.setattr(sys, "stdout", pipe)
-        assert serve.predict(saved, [paint(tmp_path / "a.png")]) == 141
+        assert main(["predict", str(saved), str(paint(tmp_path / "a.png"))]) == 141

@@ -1,5 +1,6 @@
 """The `unswayed` command. Each subcommand imports what it needs only when it runs."""
 
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -45,6 +46,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             args=arguments,
             config=(tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone),
         )
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has enough, and Python would flush again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except UnswayedError as error:
         print(f"unswayed: {error}", file=sys.stderr)
         return 2

@@ -1,8 +1,6 @@
 """The subcommands that put a model to use."""
 
 import json
-import os
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -44,16 +42,12 @@ def predict(
         print(f"unswayed: {printable(error)}", file=sys.stderr)
 
     hardware = Hardware.choose(device)
-    try:
-        for path, label, confidence in predict(open_model(model), files, hardware, unreadable):
-            if as_json:
-                found = {"path": str(path), "label": label, "confidence": round(confidence, 6)}
-                print(json.dumps(found), flush=True)
-            else:
-                print(printable(path), printable(label), f"{confidence:.3f}", sep="\t", flush=True)
-    except BrokenPipeError:  # the reader has enough, and Python would flush again as it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+    for path, label, confidence in predict(open_model(model), files, hardware, unreadable):
+        if as_json:
+            found = {"path": str(path), "label": label, "confidence": round(confidence, 6)}
+            print(json.dumps(found), flush=True)
+        else:
+            print(printable(path), printable(label), f"{confidence:.3f}", sep="\t", flush=True)
     return status
 
 

@@ -81,7 +81,13 @@ def flatten(tables: Json) -> Iterator[tuple[str, Any]]:
 
 
 def _parse(benchmark: str, method: type[Method], values: Json) -> Json:
-    kinds = (BENCHMARKS.load(benchmark).Config, method.Config, Network, Recipe, Debiasing.Config)
+    kinds: tuple[type[Options], ...] = (
+        BENCHMARKS.load(benchmark).Config,
+        method.Config,
+        Network,
+        Recipe,
+        Debiasing.Config,
+    )
     return {
         name: options.parse(values.get(name, {}), name)
         for name, options in zip(TABLES, kinds, strict=True)
