@@ -1,22 +1,27 @@
 """The closed-form head, on images whose pixels are their features."""
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
 from streams import CPU, build, hits, stream, train
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.data import TensorDataset
 
 import unswayed
+from unswayed.benchmarks.biased_pacs import BiasedPacs
 from unswayed.core import Batches, Classifier, Recipe, Task
 from unswayed.data.examples import Examples, Pixels
 from unswayed.errors import UnswayedError
 from unswayed.methods.analytic import Analytic
+from unswayed.methods.parts.discount import held_out_errors, suspect_share
 from unswayed.methods.parts.discriminant import Discriminant
+from unswayed.methods.parts.moments import Moments
 from unswayed.networks.backbone import Backbone
 from unswayed.networks.classifier import Inputs
-from unswayed.networks.saved import load_model, save_model
+from unswayed.networks.saved import DEFAULT_BACKBONE, load_model, new_classifier, save_model
 
 SIDE = 4
 CENTRES = torch.randn(40, 3, SIDE, SIDE, generator=torch.Generator().manual_seed(0))
@@ -28,6 +33,19 @@ def blobs(counts, noise=0.6, seed=1):
     scatter = torch.randn(len(labels), 3, SIDE, SIDE, generator=torch.Generator().manual_seed(seed))
     pixels = 127.5 + 20 * (CENTRES[labels] + noise * scatter)
     return Examples.of(pixels.clamp(0, 255).byte(), labels)
+
+
+def styled(count, bias, seed=1):
+    """Four classes, and a stronger style that is the class's own in a share `bias` of images."""
+    labels, place = torch.arange(4).repeat(count), torch.arange(count).repeat_interleave(4)
+    styles = torch.where(place < bias * count, labels, (labels + 1 + place % 3) % 4)
+    scatter = torch.randn(len(labels), 3, SIDE, SIDE, generator=torch.Generator().manual_seed(seed))
+    pixels = 127.5 + 20 * (0.6 * CENTRES[labels] + CENTRES[10 + styles] + 0.8 * scatter)
+    return Examples.of(pixels.clamp(0, 255).byte(), labels)
+
+
+def undiscounted():
+    return mock.patch("unswayed.methods.analytic.choose_discount", return_value=0)
 
 
 def names(count):
@@ -90,6 +108,99 @@ def test_any_order_of_parts_equals_all_at_once(imported, tmp_path):
     whole = learn([data], tmp_path / "whole", imported)
     parts = learn([data[rows] for rows in order.split([1, 33, 51])], tmp_path / "parts", imported)
     torch.testing.assert_close(parts.predict(images), whole.predict(images), atol=1e-4, rtol=1e-4)
+
+
+def test_suspect_share_by_hand():
+    covariance, wide, narrow = torch.diag(torch.tensor([3.0, 1])), *torch.eye(2)[:, None]
+    # Along a deviation the variance is 10/4 − 4/8.
+    assert suspect_share(covariance, 8, wide) == pytest.approx(1 / 3)
+    assert suspect_share(covariance, 8, narrow) == 0
+    assert suspect_share(covariance, 8, 0 * wide) == suspect_share(0 * covariance, 8, wide) == 0
+
+
+def test_estimated_errors_match_new_images_with_more_dimensions_than_images():
+    torch.manual_seed(0)
+    scales, centres = torch.arange(1, 201) ** -0.4, 0.03 * torch.randn(2, 200)
+    labels, estimated, measured = torch.arange(4000) % 2, [], []
+    for _ in range(20):
+        features = (centres[labels] + scales * torch.randn(4000, 200)).double()
+        sums = Moments(200)
+        sums.grow_to(2)
+        sums.add(features[:100], labels[:100])
+        discriminant = Discriminant.of(sums.covariance, sums.freedom, 0.5)
+        offsets = sums.means - sums.means.mean(0)
+        errors = held_out_errors(discriminant, sums.covariance, offsets, sums.counts)
+        for discount in (0, 17):
+            rows = discriminant.directions(sums.means, sums.counts, discount)
+            wrong = F.linear(features, *rows).argmax(1) != labels
+            measured.append(wrong[100:].double().mean())
+            # These margins are normal, so the logistic tail is exchanged for theirs.
+            estimated.append(torch.special.ndtr(errors(discount).logit() / 1.814).mean())
+    estimated, measured = (torch.stack(e).view(-1, 2).mean(0) for e in (estimated, measured))
+    assert measured[1] > measured[0] + 0.05
+    torch.testing.assert_close(estimated, measured, atol=0.025, rtol=0)
+
+
+def test_the_discount_mends_conflicting_images_in_any_order_of_parts(tmp_path):
+    data, conflicting, aligned = styled(60, 0.95), styled(200, 0, seed=2), styled(200, 1, seed=3)
+    with undiscounted():
+        plain = learn([data], tmp_path / "plain")
+    whole = learn([data], tmp_path / "whole")
+    assert 1 - hits(whole, conflicting).mean() < 0.75 * (1 - hits(plain, conflicting).mean())
+    assert hits(whole, aligned).mean() >= hits(plain, aligned).mean() - 0.01
+    parts = learn([data[230:], data[:7], data[7:230]], tmp_path / "parts")
+    images = conflicting.images()
+    torch.testing.assert_close(parts.predict(images), whole.predict(images), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("case", ["unbiased", "fully biased", "wrong labels"])
+def test_the_discount_does_no_harm(case, tmp_path):
+    data, test = (styled(n, 0.25 if case == "unbiased" else 1, seed=n) for n in (60, 500))
+    if case == "wrong labels":  # which make the class itself look like a shortcut
+        data = Examples.of(data.images(), torch.cat([data.labels[:40].roll(1), data.labels[40:]]))
+    with undiscounted():
+        plain = learn([data], tmp_path / "plain")
+    assert hits(learn([data], tmp_path / "own"), test).mean() >= hits(plain, test).mean() - 0.01
+
+
+def test_a_folder_solved_without_the_discount_is_kept_until_its_next_update(tmp_path):
+    def new_learner():
+        return unswayed.Learner(backbone=nn.Flatten(), size=SIDE, quiet=True, device="cpu")
+
+    def dataset(examples):
+        return TensorDataset(examples.images(), examples.labels)
+
+    data, images = styled(60, 0.95), styled(20, 0, seed=2).images()
+    earlier, at_once = new_learner(), new_learner()
+    with undiscounted():
+        earlier.learn(dataset(data[40:]))
+    earlier.save(tmp_path)
+    opened = unswayed.Learner.load(tmp_path, backbone=nn.Flatten(), quiet=True, device="cpu")
+    assert opened.predict(images) == earlier.predict(images)
+    opened.learn(dataset(data[:40]))
+    at_once.learn(dataset(data))
+    logits = [learner.classifier(images).logits for learner in (opened, at_once)]
+    torch.testing.assert_close(*logits, atol=1e-3, rtol=1e-3)
+
+
+def test_the_discount_on_biased_pacs(shared, tmp_path):
+    """At half the usual size, where it mends about a fifth of the errors."""
+    config = BiasedPacs.Config(bias=0.9, size=112, test_images=420)
+    pacs = BiasedPacs(config, shared("data/pacs"))
+    try:
+        pretrained = new_classifier(DEFAULT_BACKBONE, config.size)
+    except UnswayedError as error:
+        pytest.skip(str(error))
+    method = train(Analytic(pretrained, Recipe(), Analytic.Config()), pacs.tasks[:1], tmp_path)
+    labels = pacs.test.labels
+    with torch.no_grad():
+        features, logits = method.classifier(pacs.test.images())
+    with undiscounted():
+        plain = method.scores_without(features, labels, torch.zeros_like(labels, dtype=torch.bool))
+    conflicting = pacs.test.known_groups != labels % 4
+    before, after = ((scores.argmax(1) != labels).float() for scores in (plain, logits))
+    assert after[conflicting].sum() <= 0.9 * before[conflicting].sum()
+    assert after[~conflicting].mean() <= before[~conflicting].mean() + 0.02
 
 
 def test_small_classes_lose_nothing_when_others_are_large(tmp_path):

@@ -2,8 +2,9 @@
 (Zhuang et al., 2022) and RanPAC (McDonnell et al., 2023).
 
 Features pass through a fixed random ReLU layer to h. With d_c = μ_c − mean μ, class c scores
-d_cᵀP(h − mean μ)/√(d_cᵀPd_c), where P is a shrunk inverse of the covariance within classes. All
-come from sums, so the order of arrival does not matter, and every class has an equal say.
+d_cᵀ(P − γI)(h − mean μ)/√(d_cᵀPd_c), where P is a shrunk inverse of the covariance within classes
+and `parts.discount` sets γ against shortcuts. All come from sums, so the order of arrival does not
+matter, and every class has an equal say.
 An imported classifier keeps its rows, and `parts.gate` decides which images go to them.
 """
 
@@ -17,6 +18,7 @@ from torch.nn import functional as F
 
 from unswayed.core import Action, Batch, Batches, Classifier, Method, Phase, Recipe, Step, Task
 from unswayed.errors import UnswayedError
+from unswayed.methods.parts.discount import choose_discount
 from unswayed.methods.parts.discriminant import Discriminant
 from unswayed.methods.parts.gate import claims_and_rivals
 from unswayed.methods.parts.moments import Moments
@@ -139,8 +141,8 @@ class Analytic(Method):
 
 def _rows(moments: Moments, classes: Tensor) -> tuple[Tensor, Tensor]:
     """The shrinkage fades as images outnumber dimensions."""
-    width = moments.sums.shape[1]
-    discriminant = Discriminant.of(
-        moments.covariance, moments.freedom, width / (width + moments.freedom)
-    )
-    return discriminant.directions(moments.means[classes], moments.counts[classes])
+    covariance, freedom, width = moments.covariance, moments.freedom, moments.sums.shape[1]
+    means, counts = moments.means[classes], moments.counts[classes]
+    discriminant = Discriminant.of(covariance, freedom, width / (width + freedom))
+    discount = choose_discount(discriminant, covariance, freedom, means, counts)
+    return discriminant.directions(means, counts, discount)

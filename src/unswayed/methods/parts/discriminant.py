@@ -17,6 +17,8 @@ class Discriminant:
     precision: Tensor
     noise: Tensor
     """tr(PΣ). A mean of n images is further from new ones than the true mean is, by this over n."""
+    leverage: Tensor | float = 0
+    """An image's deviation, times P, is 1 − this of what it would be had Σ left the image out."""
 
     @classmethod
     def of(cls, covariance: Tensor, freedom: int, shrinkage: float) -> Self:
@@ -27,22 +29,32 @@ class Discriminant:
         # Images that made Σ look too near. Sherman and Morrison's formula leaves each one out.
         seen = torch.tensordot(precision, covariance)
         leverage = (1 - shrinkage) * seen / freedom if freedom else 0
-        return cls(precision, seen / (1 - leverage))
+        return cls(precision, seen / (1 - leverage), leverage)
 
     def rows(self, means: Tensor) -> tuple[Tensor, Tensor]:
         """Weights and biases that score −½·distance² to each mean, up to a common term."""
         weight = means @ self.precision
         return weight, -(weight * means).sum(1) / 2
 
-    def directions(self, means: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    def directions(
+        self, means: Tensor, counts: Tensor, discount: float = 0
+    ) -> tuple[Tensor, Tensor]:
         """Weights and biases that score how far an image lies along each class's unit direction.
 
-        Directions start at the mean of the means, and lengths are measured by P. Noise lengthens
-        a small class's offset and so would dilute its direction, so its part is taken out.
+        Directions start at the mean of the means. A `discount` of γ scores by P − γI.
         """
-        centre, classes = means.mean(0), len(means)
-        weight = (means - centre) @ self.precision
-        square = (weight * (means - centre)).sum(1)
-        noise = self.noise * ((1 - 2 / classes) / counts + (1 / counts).sum() / classes**2)
-        weight = weight / (square - noise).maximum(square / 4).clamp(min=1e-12).sqrt()[:, None]
+        centre = means.mean(0)
+        offsets = means - centre
+        weight = offsets @ self.precision - discount * offsets
+        weight = weight / self.lengths(offsets, counts)[:, None]
         return weight, -weight @ centre
+
+    def lengths(self, offsets: Tensor, counts: Tensor) -> Tensor:
+        """Of the class means' offsets from their mean, measured by P.
+
+        Noise lengthens a small class's offset and so would dilute its direction, so its part is
+        taken out.
+        """
+        square, classes = (offsets @ self.precision * offsets).sum(1), len(offsets)
+        noise = self.noise * ((1 - 2 / classes) / counts + (1 / counts).sum() / classes**2)
+        return (square - noise).maximum(square / 4).clamp(min=1e-12).sqrt()
