@@ -44,6 +44,7 @@ METHODS = Table(
     "method",
     "unswayed.methods",
     {
+        "unswayed": Entry("unswayed:Unswayed", "Finds a shortcut without labels, and unlearns it"),
         "finetune": Entry("finetune:Finetune", "Trains on each task in turn; the baseline"),
         "joint": Entry("joint:Joint", "Trains on all tasks at once; the upper bound"),
         "er": Entry("er:ExperienceReplay", "Experience replay from a reservoir of images"),
@@ -101,6 +102,7 @@ BACKBONES = Backbones(
     "unswayed.networks",
     {
         "pooled-cnn": Entry("convnets:pooled_cnn", "A cheap four-layer CNN, for two cores"),
+        "six-layer-cnn": Entry("convnets:six_layer_cnn", "A stronger one, at four times the cost"),
         "simple-cnn": Entry("convnets:simple_cnn", "The LwP paper's network for Biased MNIST"),
         "resnet18": Entry("resnets:resnet18", "ResNet-18 with a 3×3 stem, as in the LwP paper"),
         "resnet18-imagenet": Entry("resnets:resnet18_imagenet", "The standard ResNet-18"),

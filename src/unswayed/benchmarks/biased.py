@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from unswayed.benchmarks.benchmark import Benchmark
-from unswayed.benchmarks.incremental import class_ranks
-from unswayed.data.examples import Examples
+from unswayed.data.examples import Examples, class_ranks
 from unswayed.evaluation import metrics
 from unswayed.evaluation.predictor import Predictor
 from unswayed.storage import Json

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from unswayed.benchmarks.benchmark import Benchmark, Data, require_folder
 from unswayed.benchmarks.biased import Bias, BiasedBenchmark, evenly
-from unswayed.benchmarks.incremental import VALIDATION_SHARE, class_ranks, class_share
+from unswayed.benchmarks.incremental import VALIDATION_SHARE, class_share
 from unswayed.core import Task
 from unswayed.data.celeba import ANNOTATIONS, read_faces
-from unswayed.data.examples import Examples
+from unswayed.data.examples import Examples, class_ranks
 from unswayed.errors import UnswayedError
 from unswayed.evaluation.metrics import group_counts
 from unswayed.evaluation.predictor import Predictor

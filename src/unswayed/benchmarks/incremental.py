@@ -5,15 +5,13 @@ from statistics import fmean
 from typing import Self
 
 import numpy as np
-import torch
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor
 
-from unswayed import seeds
 from unswayed.benchmarks.benchmark import Benchmark
 from unswayed.benchmarks.robustness import Robustness
 from unswayed.core import Task
-from unswayed.data.examples import Collection, Examples
+from unswayed.data.examples import Collection, Examples, class_ranks
 from unswayed.errors import UnswayedError
 from unswayed.evaluation.metrics import accuracy
 from unswayed.evaluation.predictor import Predictor
@@ -114,14 +112,6 @@ def task_sizes(class_count: int, config: IncrementalBenchmark.Config) -> list[in
 def class_order(class_count: int, seed: int) -> list[int]:
     """The published order comes from NumPy's legacy generator; the current one gives another."""
     return np.random.RandomState(seed).permutation(class_count).tolist()
-
-
-def class_ranks(labels: Tensor) -> Tensor:
-    """Each example's place in a fixed shuffle of its class."""
-    shuffled = torch.randperm(len(labels), generator=seeds.generator("class ranks"))
-    by_class = shuffled[labels[shuffled].argsort(stable=True)]
-    counts = labels.bincount()
-    return by_class.argsort() - (counts.cumsum(0) - counts)[labels]
 
 
 def class_share(labels: Tensor, share: float) -> Tensor:

@@ -5,9 +5,8 @@ from torch import Tensor
 
 from unswayed import seeds
 from unswayed.benchmarks.biased import STREAM_SEED, Bias, BiasedBenchmark, alignment, plant_bias
-from unswayed.benchmarks.incremental import class_ranks
 from unswayed.core import Task
-from unswayed.data.examples import Examples
+from unswayed.data.examples import Examples, class_ranks
 from unswayed.errors import UnswayedError
 from unswayed.evaluation.metrics import group_counts
 

@@ -47,6 +47,8 @@ class Batches:
     replay_size: int | None = None
     plain: bool = False
     """Give each image once an epoch, in order, and framed as for testing."""
+    weights: Tensor | None = None
+    """An epoch, still of the same length, draws each example in proportion to these."""
 
     @property
     def steps_per_epoch(self) -> int:
@@ -98,4 +100,11 @@ class Batches:
     def _order(self, seed: int, epoch: int) -> Tensor:
         if self.plain:
             return torch.arange(len(self.examples))
-        return torch.randperm(len(self.examples), generator=seeds.generator(seed, epoch))
+        count, generator = len(self.examples), seeds.generator(seed, epoch)
+        order = torch.randperm(count, generator=generator)
+        if self.weights is None:
+            return order
+        # Evenly spaced draws, so that each example comes within one of its expected count.
+        ends = self.weights.cpu().double().cumsum(0)
+        draws = (order.double() + torch.rand((), generator=generator)) * ends[-1] / count
+        return torch.searchsorted(ends, draws, right=True)

@@ -19,6 +19,7 @@ from unswayed.networks.classifier import Classifier, Output
 from unswayed.options import Options
 from unswayed.transforms.augment import shift_and_flip
 from unswayed.transforms.distort import distort
+from unswayed.transforms.perturb import perturb
 
 
 class Method(Trainable):
@@ -46,6 +47,11 @@ class Method(Trainable):
         self.debiasing: Debiasing | None = None
         self.old_classes = 0
         """How many classes were known before the current task."""
+
+    @classmethod
+    def training_defaults(cls, scale: str, pretrained: bool) -> dict[str, object]:
+        """Training settings that the method brings, in place of a benchmark's or `learn`'s."""
+        return {}
 
     @property
     def device(self) -> torch.device:
@@ -103,7 +109,7 @@ class Method(Trainable):
         return logits
 
     def augment(self, batch: Batch) -> Batch:
-        images = self._cropped(batch.images)
+        images = perturb(self._cropped(batch.images), self.recipe.perturb)
         return batch._replace(images=distort(images) if self.recipe.distort else images)
 
     def replay_view(self, remembered: Batch) -> Batch:

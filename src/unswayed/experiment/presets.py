@@ -1,8 +1,9 @@
 """A benchmark's default settings, from benchmarks/presets/<benchmark>.toml.
 
 A preset has a table for each scale, in the form of a --config file, and `all` under every scale.
-Over a scale lie its `by_backbone.<name>` table, and then `by_method.<name>` for the method and
-each of its ancestors. `extends` names a preset that lies under the whole file.
+Over a scale lie its `by_backbone.<name>` table, the method's `training_defaults`, and then
+`by_method.<name>` for the method and each of its ancestors. `extends` names a preset that lies
+under the whole file.
 """
 
 import tomllib
@@ -11,6 +12,7 @@ from importlib.resources import files
 from unswayed.catalog import METHODS
 from unswayed.core import Method
 from unswayed.errors import unknown_name
+from unswayed.networks.saved import starts_trained
 from unswayed.options import overlay
 from unswayed.storage import Json
 
@@ -24,6 +26,8 @@ def preset(benchmark: str, scale: str, method: type[Method], changes: Json) -> J
     values = overlay({"method": method.by_scale.get(scale, {})}, overlay(common, scales[scale]))
     backbone = str(overlay(values, changes)["network"]["backbone"])
     values = overlay(values, values.get("by_backbone", {}).get(backbone, {}))
+    training = method.training_defaults(scale, starts_trained(backbone))
+    values = overlay(values, {"training": training})
     for ancestor in reversed(method.__mro__):
         values = overlay(values, values.get("by_method", {}).get(METHODS.name_of(ancestor), {}))
     debiasing = values.pop("debiasing", {})

@@ -25,3 +25,12 @@ def pooled_cnn() -> Backbone:
         convolution(64, 128, stride=2),
     ]
     return Backbone([block.append(nn.ReLU(inplace=True)) for block in blocks], perceptron(128))
+
+
+def six_layer_cnn() -> Backbone:
+    """Three stages of two convolutions, each stage at half the resolution of the last."""
+    layers = [
+        convolution(inputs, outputs, stride=1 if inputs == outputs else 2)
+        for inputs, outputs in pairwise((3, 32, 32, 64, 64, 128, 128))
+    ]
+    return Backbone([layer.append(nn.ReLU(inplace=True)) for layer in layers])

@@ -23,7 +23,8 @@ DEFAULT_SIDE = 224
 LARGEST_SIDE = 2048
 SIDES = {
     DEFAULT_BACKBONE: DEFAULT_SIDE,
-    **dict.fromkeys(("pooled-cnn", "simple-cnn", "resnet18", "resnet32", "vit-tiny"), 32),
+    **dict.fromkeys(("pooled-cnn", "six-layer-cnn", "simple-cnn"), 32),
+    **dict.fromkeys(("resnet18", "resnet32", "vit-tiny"), 32),
 }
 """Other backbones start at their published size, or at 224."""
 
@@ -66,6 +67,11 @@ def new_classifier(backbone: str | nn.Module, size: int | None = None) -> Classi
     if size is None and isinstance(backbone, str):
         size = SIDES.get(full_name(backbone))
     return start_classifier(backbone, resized(inputs, size), "linear")
+
+
+def starts_trained(backbone: str) -> bool:
+    """Whether the backbone of this name has trained weights. A user's own module is taken to."""
+    return backbone.startswith(CUSTOM) or _published_inputs(backbone) is not None
 
 
 def resized(inputs: Inputs, side: int | None) -> Inputs:

@@ -14,6 +14,11 @@ def chance(images: Tensor, probability: float) -> Tensor:
     return torch.rand(len(images), 1, 1, 1, device=images.device) < probability
 
 
+def between(images: Tensor, low: float, high: float) -> Tensor:
+    """An N×1×1×1 amount for each image, drawn evenly."""
+    return images.new_empty(len(images), 1, 1, 1).uniform_(low, high)
+
+
 def shift_and_flip(images: Tensor, padding: int, flip: bool) -> Tensor:
     """A random crop of the zero-padded image, mirrored half the time if `flip`."""
     if not padding and not flip:

@@ -7,19 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from unswayed.transforms.augment import chance
+from unswayed.transforms.augment import between, chance
 
 
 def distort(images: Tensor) -> Tensor:
-    def between(low: float, high: float) -> Tensor:
-        return images.new_empty(len(images), 1, 1, 1).uniform_(low, high)
-
     with torch.autocast(images.device.type, enabled=False):
-        factors = (between(0.2, 1.8) for _ in range(3))
-        jittered = turn_hue(jitter(images, *factors), between(-0.2, 0.2))
+        factors = (between(images, 0.2, 1.8) for _ in range(3))
+        jittered = turn_hue(jitter(images, *factors), between(images, -0.2, 0.2))
         images = torch.where(chance(images, 0.8), jittered, images)
         images = torch.where(chance(images, 0.2), grey(images), images)
-        images = torch.where(chance(images, 0.5), blur(images, between(0.1, 2)), images)
+        images = torch.where(chance(images, 0.5), blur(images, between(images, 0.1, 2)), images)
         return (images + 0.025 * chance(images, 0.5) * torch.randn_like(images)).clamp_(0, 1)
 
 

@@ -1,0 +1,149 @@
+"""Whether a task's colour and texture are a shortcut, and how far each image leans on them.
+
+All is judged on images that the judge was not fitted to.
+"""
+
+import math
+from enum import IntEnum
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from unswayed.core import Classifier, Task
+from unswayed.data.examples import Examples, class_ranks
+from unswayed.methods.parts.probe import Probe, texture_statistics
+
+FOLDS = 5
+GUESSES = 3
+"""How many of the probe's likeliest classes are kept for each image."""
+FLOOR = 0.3
+"""Added to the probe's probabilities, in units of chance. Their tail is noise, which a network
+would otherwise learn to cancel by looking at the very shortcut."""
+LEAST_LEAD, STRONG_LEAD = 0.15, 0.6
+"""Of the probe's accuracy, where 0 is chance and 1 is perfect."""
+HELD_OUT_ONE_IN = 10
+TOLERANCE = 0.01
+"""The accuracy that a trial may cost."""
+
+
+class Verdict(IntEnum):
+    HARMLESS = 0
+    """The probe knows too little to matter."""
+    PROVEN = 1
+    """The same looks have gone with other classes before."""
+    SUSPECTED = 2
+    """The probe knows much, so debiasing is on trial."""
+    NEEDED = 3
+    """The trial cost accuracy."""
+
+
+class Shortcut(nn.Module):
+    fickle: Tensor
+    """The classes whose looks have been seen to change hands."""
+    guesses: Tensor
+    odds: Tensor
+    """For each of an image's `guesses`, its probability over chance."""
+    finding: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.probe = Probe()
+        self.register_buffer("fickle", torch.zeros(0, dtype=torch.bool))
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(int(self.finding))
+
+    def grow(self, task: Task) -> None:
+        classes = len(task.classes)
+        self.probe.grow_to(classes)
+        self.fickle = F.pad(self.fickle, (0, classes - len(self.fickle)))
+        shape = len(task.train), min(GUESSES, classes)
+        self.register_buffer("guesses", torch.zeros(shape, dtype=torch.long))
+        self.register_buffer("odds", torch.zeros(shape))
+        self.register_buffer("finding", torch.tensor(Verdict.HARMLESS))
+
+    def examine(self, train: Examples) -> None:
+        """Fit the probe to `train`, and find a verdict."""
+        device = self.odds.device
+        labels = train.labels.to(device)
+        if len(labels.unique()) < 2 or not _held_out(train).any():
+            return
+        with torch.autocast(device.type, enabled=False):
+            statistics = texture_statistics(train, device)
+            shared = self.probe.known[labels]
+            earlier = self._guess(statistics[shared])[1][:, 0]
+            self._cross_fit(statistics, labels, class_ranks(train.labels).to(device) % FOLDS)
+        lead = _lead(self.guesses[:, 0], labels)
+        if lead >= LEAST_LEAD and _changed_hands(earlier, labels[shared], lead):
+            self.fickle[labels[shared]] = True
+        if lead >= LEAST_LEAD and self.fickle[labels].float().mean() > 0.5:
+            self.finding.fill_(Verdict.PROVEN)
+        elif lead >= STRONG_LEAD:
+            self.finding.fill_(Verdict.SUSPECTED)
+
+    @torch.no_grad()
+    def judge(self, train: Examples, classifier: Classifier) -> None:
+        """End a trial. It fails if the probe adds over `TOLERANCE`, beyond one standard error."""
+        device, rows = self.odds.device, _held_out(train).nonzero().flatten()
+        batches = train[rows].in_order(128, device)
+        logits = torch.cat([classifier(images).logits for images in batches])
+        labels, offsets = train.labels[rows].to(device), self.offsets(rows.to(device))
+        alone = (logits.argmax(1) == labels).float()
+        for helped in (logits + offsets, offsets):
+            gains = (helped.argmax(1) == labels).float() - alone
+            if gains.sum() - gains.norm() > TOLERANCE * len(rows):
+                self.finding.fill_(Verdict.NEEDED)
+
+    def offsets(self, positions: Tensor) -> Tensor:
+        """log(FLOOR + odds) for every class, shifted to be 0 where the probe has no opinion."""
+        odds = self.odds.new_zeros(len(positions), len(self.fickle))
+        odds.scatter_(1, self.guesses[positions], self.odds[positions])
+        debiasing = (self.finding == Verdict.PROVEN) | (self.finding == Verdict.SUSPECTED)
+        return ((odds + FLOOR).log() - math.log1p(FLOOR)) * (self.probe.known & debiasing)
+
+    def weights(self, train: Examples, exponent: float) -> Tensor:
+        """How often to draw each image: more where the probe doubts its label."""
+        own = (self.odds.cpu() * (self.guesses.cpu() == train.labels[:, None])).sum(1)
+        weights = (own + FLOOR) ** -exponent
+        return weights if self.verdict is Verdict.PROVEN else weights * ~_held_out(train)
+
+    def _cross_fit(self, statistics: Tensor, labels: Tensor, folds: Tensor) -> None:
+        for fold in range(FOLDS):
+            unseen = folds == fold
+            self.probe.fit(statistics[~unseen], labels[~unseen])
+            self.odds[unseen], self.guesses[unseen] = self._guess(statistics[unseen])
+
+    def _guess(self, statistics: Tensor) -> tuple[Tensor, Tensor]:
+        likeliest = [
+            self.probe(part).softmax(1).topk(self.odds.shape[1]) for part in statistics.split(4096)
+        ]
+        probabilities, classes = map(torch.cat, zip(*likeliest, strict=True))
+        return probabilities * self.probe.known.sum(), classes
+
+
+def _held_out(train: Examples) -> Tensor:
+    return class_ranks(train.labels) % HELD_OUT_ONE_IN == HELD_OUT_ONE_IN - 1
+
+
+def _lead(guesses: Tensor, labels: Tensor) -> float:
+    """Mean accuracy over the classes, from 0 at chance to 1."""
+    counts = labels.bincount()
+    classes = int(counts.count_nonzero())
+    recalls = ((guesses == labels) / counts[labels]).sum()
+    return float(recalls - 1) / (classes - 1) if classes > 1 else 0
+
+
+def _changed_hands(earlier: Tensor, labels: Tensor, lead: float) -> bool:
+    """Whether the `earlier` probe's guesses are wrong, yet tell the classes apart once renamed.
+
+    Under a new camera or style they are merely wrong. Half the images choose the renaming.
+    """
+    if len(labels) < 2:
+        return False
+    size = int(torch.maximum(earlier, labels).max()) + 1
+    shares = labels.new_zeros(size, size, dtype=torch.float)
+    shares.index_put_((earlier[::2], labels[::2]), 1 / labels.bincount()[labels[::2]], True)
+    renamed = shares.argmax(1)[earlier[1::2]]
+    return _lead(earlier, labels) < lead / 3 and _lead(renamed, labels[1::2]) > lead * 2 / 3
