@@ -40,6 +40,8 @@ class Backbones(Table):
             pkgutil.resolve_name(f"{self.package}.zoo:architecture")(name)
 
 
+DEFAULT_METHOD = "unswayed"
+"""Of `run`."""
 METHODS = Table(
     "method",
     "unswayed.methods",

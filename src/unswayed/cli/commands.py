@@ -1,5 +1,6 @@
 """The subcommands. Their signatures and docstrings are the help."""
 
+import os
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,10 +18,10 @@ Assignments = Annotated[list[str], UseAppendAction, arg(name="set", metavar="TAB
 
 
 def demo(out: Path = Path("runs/demo")) -> None:
-    """Compare fine-tuning with LwP on a sample of MNIST, offline, in a minute or two.
+    """Compare fine-tuning, LwP and unswayed on a sample of MNIST, offline, in a minute or two.
 
     Args:
-        out: The folder for the two runs and their report.
+        out: The folder for the runs and their report.
     """
     from unswayed.cli.display import show
     from unswayed.experiment.demo import demo
@@ -42,7 +43,7 @@ def list_names() -> None:
 def run(
     benchmark: Annotated[str, arg(metavar="BENCHMARK")],
     /,
-    method: Name,
+    method: Name = catalog.DEFAULT_METHOD,
     data: Path | None = None,
     scale: Scale = None,
     seed: int = 0,
@@ -56,6 +57,7 @@ def run(
     config: ConfigFile = None,
     assignments: Assignments = [],  # noqa: B006
     device: Name = "auto",
+    devices: Annotated[int, arg(metavar="N")] = 1,
 ) -> None:
     """Train a method on a benchmark. The same command resumes the run, or shows its result.
 
@@ -75,6 +77,7 @@ def run(
         config: A file of further settings.
         assignments: One setting, over the file's: for example method.buffer=2000.
         device: auto, cpu, mps, cuda or cuda:N.
+        devices: Divide each batch among this many GPUs, or processes on the CPU.
     """
     catalog.BENCHMARKS.check(benchmark)
     catalog.METHODS.check(method)
@@ -85,9 +88,10 @@ def run(
     result = run(
         benchmark, method, data=data, scale=scale, seed=seed, out=out, backbone=backbone,
         epochs=epochs, bias=bias, steps=steps, debias=debias,
-        stop_after=stop_after, config=settings, device=device,
+        stop_after=stop_after, config=settings, device=device, devices=devices,
     )  # fmt: skip
-    show([result], result.report)
+    if os.environ.get("RANK", "0") == "0":  # under torchrun, once is enough
+        show([result], result.report)
 
 
 def report(

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from unswayed import seeds
+from unswayed.core import ranks
 from unswayed.data.examples import Examples, Request
 
 
@@ -59,7 +60,7 @@ class Batches:
         return self.epochs * self.steps_per_epoch
 
     def iterate(self, seed: int, start: int, device: torch.device) -> Generator[Batch, None, None]:
-        """The batches from step `start` on."""
+        """This process's share of the batches from step `start` on."""
         with closing(self._read(seed, start, device)) as batches:
             if self.replay is None:
                 yield from batches
@@ -74,7 +75,7 @@ class Batches:
         requests = (
             Request(
                 self.examples.rows[positions],
-                None if self.plain else seeds.derive(seed, "crop", step),
+                None if self.plain else seeds.derive(seed, "crop", step, *ranks.own_key()),
             )
             for step, positions in zip(count(start), for_images)
         )
@@ -92,10 +93,18 @@ class Batches:
         for epoch in range(first_epoch, self.epochs):
             order = self._order(seed, epoch)
             for positions in order.split(self.size)[skipped : self.steps_per_epoch]:
-                # BatchNorm cannot train on one image, so a lone one gets a companion.
-                lone = len(positions) == 1 and not self.plain
-                yield torch.cat([positions, order[:1]]) if lone else positions
+                yield ranks.own(self._filled(positions, order))
             skipped = 0
+
+    def _filled(self, positions: Tensor, order: Tensor) -> Tensor:
+        """Enough for an equal share a process, and two each, as BatchNorm cannot train on one.
+
+        A plain batch repeats its last image. Any other borrows from the start of the epoch.
+        """
+        each = max(1 if self.plain else 2, math.ceil(len(positions) / ranks.count()))
+        missing = each * ranks.count() - len(positions)
+        spare = positions[-1:] if self.plain else order
+        return torch.cat([positions, spare[torch.arange(missing) % len(spare)]])
 
     def _order(self, seed: int, epoch: int) -> Tensor:
         if self.plain:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from unswayed.core import ranks
 from unswayed.errors import UnswayedError
 
 
@@ -66,6 +67,7 @@ class Hardware:
         return {
             "device": self.device.type,
             "name": torch.cuda.get_device_name(self.device) if on_cuda else _processor(),
+            **({"processes": ranks.count()} if ranks.count() > 1 else {}),
             "threads": torch.get_num_threads(),
             "precision": "bfloat16" if self.bfloat16 else "float32",
         }

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
+from unswayed.core import ranks
 from unswayed.core.batches import Batch
 from unswayed.core.task import Task
 from unswayed.errors import UnswayedError
@@ -37,24 +38,25 @@ class Memory(nn.Module, ABC):
 
     def offer(self, batch: Batch, **extras: Tensor) -> None:
         """As if each image came alone, in order. `extras` go to the buffers of those names."""
-        rows = torch.arange(len(batch.labels), device=self.offered.device)
-        slots = self._slots(self.offered + rows)
+        rows = torch.arange(len(batch.labels) * ranks.count(), device=self.offered.device)
+        slots = ranks.first(self._slots(self.offered + rows))
         kept = slots < self.capacity
         slots = slots * kept
         # All rows that name a slot write the same thing: its last claimant, or what it holds.
         claims = torch.where(kept, rows, -1)
         winners = torch.full_like(self.labels, -1).scatter_reduce(0, slots, claims, "amax")[slots]
-        for name, new in {"images": batch.images, "labels": batch.labels, **extras}.items():
-            stored = self.get_buffer(name)
+        for name, own in {"images": batch.images, "labels": batch.labels, **extras}.items():
+            stored, new = self.get_buffer(name), ranks.joined(own)
             claimed = (winners >= 0).view(-1, *[1] * (stored.dim() - 1))
             stored.index_copy_(0, slots, torch.where(claimed, new[winners], stored[slots]))
         self.offered += len(rows)
 
     def choose(self, count: int) -> Tensor:
-        """Filled slots at random. None repeats until all have been chosen."""
+        """Filled slots at random. None repeats, in any process, until all have been chosen."""
         device, filled = self.offered.device, self.filled()
         order = (torch.rand(self.capacity, device=device) + 2 * ~filled).argsort(stable=True)
-        return order[torch.arange(count, device=device) % filled.sum().clamp(min=1)]
+        turns = ranks.own(torch.arange(count * ranks.count(), device=device))
+        return ranks.first(order)[turns % filled.sum().clamp(min=1)]
 
     def draw(self, like: Batch) -> Batch:
         """As many stored images as `like` has, which stands in while nothing is stored."""

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
+from unswayed.core import ranks
+
 
 class Optimiser(nn.Module, ABC):
     """Parameters that a loss does not reach stay put, unless `moves_idle`.
@@ -46,12 +48,15 @@ class Optimiser(nn.Module, ABC):
         self._groups.append((range(first, len(self._targets)), rate_factor))
 
     def descend(self, loss: Tensor) -> None:
-        gradients = torch.autograd.grad(
+        """One step on the mean of `loss` over the processes."""
+        found = torch.autograd.grad(
             loss, self._targets, allow_unused=True, materialize_grads=self.moves_idle
         )
         with torch.no_grad():
+            own = {i: gradient for i, gradient in enumerate(found) if gradient is not None}
+            gradients = dict(zip(own, ranks.means([*own.values()]), strict=True))
             for group, factor in self._groups:
-                reached = [i for i in group if gradients[i] is not None]
+                reached = [i for i in group if i in gradients]
                 limited = zip(reached, self._limited([gradients[i] for i in reached]), strict=True)
                 self._update(
                     reached,

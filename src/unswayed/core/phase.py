@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
+from unswayed.core import ranks
 from unswayed.core.batches import Batch, Batches
 from unswayed.core.optimiser import Optimiser
 from unswayed.core.task import Task
@@ -31,7 +32,7 @@ class Step:
 
     def take_mean_losses(self) -> dict[str, float]:
         """Each loss's mean since the last call. Waits for the device."""
-        totals = {name: pair.tolist() for name, pair in self._totals.items()}
+        totals = {name: ranks.total(pair).tolist() for name, pair in self._totals.items()}
         for pair in self._totals.values():
             pair.zero_()
         return {name: total / count for name, (total, count) in totals.items() if count}
@@ -48,6 +49,8 @@ class Phase:
     """Learning rates by (fractional) epoch, for the optimisers whose rate changes."""
     training: bool = True
     """Whether modules are in training mode."""
+    shared: bool = True
+    """Whether several processes divide each batch. If not, each takes the whole of it."""
 
 
 @dataclass(frozen=True)

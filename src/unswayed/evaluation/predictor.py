@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from unswayed.core import Hardware
+from unswayed.core import Hardware, ranks
 from unswayed.data.examples import Examples
 
 PIXELS_PER_BATCH = {"cpu": 2**16, "cuda": 2**21, "mps": 2**19}
@@ -40,4 +40,8 @@ class Predictor:
         return torch.cat([scores.argmax(1) for scores in self.scores(batches)]).cpu()
 
     def hits(self, examples: Examples) -> Tensor:
-        return self.labels(self.batches(examples)) == examples.labels
+        """Whether each is predicted right. Several processes divide the work."""
+        hits, rows = torch.zeros(len(examples), dtype=torch.uint8), torch.arange(len(examples))
+        if len(own := examples[ranks.own(rows)]):
+            hits[ranks.own(rows)] = (self.labels(self.batches(own)) == own.labels).byte()
+        return ranks.total(hits).bool()

@@ -8,6 +8,7 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
+from unswayed.core import ranks
 from unswayed.data.examples import Examples
 from unswayed.data.robustness import SEVERITIES, CorruptionSet
 from unswayed.evaluation.metrics import accuracy
@@ -32,6 +33,7 @@ ALEXNET: Errors = {
 def generated_errors(predictor: Predictor, examples: Examples) -> Errors:
     """Corrupts a chunk of images at a time, so that memory does not grow with the set."""
     cases = list(product(BENCHMARK, SEVERITIES))
+    own = range(ranks.index(), len(cases), ranks.count())
     wrong = torch.zeros(len(cases), dtype=torch.long)
     chunk = max(1, PIXELS_AT_ONCE // (examples.source.size[0] * examples.source.size[1]))
     cpu = torch.device("cpu")
@@ -41,9 +43,11 @@ def generated_errors(predictor: Predictor, examples: Examples) -> Errors:
         for images, labels in zip(
             examples.in_order(chunk, cpu), examples.labels.split(chunk), strict=True
         ):
-            versions = spread(corrupt, [images] * len(cases), *zip(*cases, strict=True))
-            wrong += torch.stack([(predictor.labels([v]) != labels).sum() for v in versions])
-    errors = (100 * wrong.double() / len(examples)).view(len(BENCHMARK), len(SEVERITIES))
+            names, severities = ([cases[case][part] for case in own] for part in (0, 1))
+            versions = spread(corrupt, [images] * len(own), names, severities)
+            for case, version in zip(own, versions, strict=True):
+                wrong[case] += (predictor.labels([version]) != labels).sum()
+    errors = 100 * ranks.total(wrong).double().view(len(BENCHMARK), -1) / len(examples)
     return dict(zip(BENCHMARK, errors.tolist(), strict=True))
 
 

@@ -1,4 +1,4 @@
-"""The demo: fine-tuning against LwP on the packaged MNIST sample."""
+"""The demo: fine-tuning, LwP and this project's method on the packaged MNIST sample."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from unswayed.experiment.result import Result
 from unswayed.experiment.run import run
 from unswayed.report.page import write_report
 
-METHODS = ("finetune", "lwp")
+METHODS = ("finetune", "lwp", "unswayed")
 
 
 def demo(out: Path) -> list[Result]:

@@ -3,6 +3,7 @@
 import copy
 import platform
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
@@ -11,7 +12,8 @@ from torch import nn
 from unswayed import __version__, seeds, storage
 from unswayed.benchmarks.benchmark import Benchmark
 from unswayed.catalog import BACKBONES
-from unswayed.core import Debiasing, Hardware, Method, Task
+from unswayed.core import Debiasing, Hardware, Method, Task, ranks
+from unswayed.errors import UnswayedError
 from unswayed.evaluation.predictor import Predictor
 from unswayed.experiment import folder as run_folder
 from unswayed.experiment.result import Result
@@ -45,12 +47,11 @@ class Experiment:
         self._graphs = settings.network.backbone in BACKBONES.entries
 
     def run(self, folder: Path, stop_after: int | None = None, quiet: bool = False) -> Result:
-        with run_folder.claimed(folder):
-            self._settle(folder)
-            if (folder / "results.json").exists():
-                result = Result.read(folder)
-                if len(result.accuracy_matrix) >= len(self.tasks[:stop_after]):
-                    return self._reported(result) if not result.report.exists() else result
+        """Of several processes, only the first touches `folder`."""
+        self._require_even_shares()
+        with ExitStack() as held:
+            if finished := ranks.by_first(lambda: self._open(folder, stop_after, held)):
+                return finished
             trainer = Trainer(
                 self.method,
                 self.hardware,
@@ -64,8 +65,29 @@ class Experiment:
             )
             if self.benchmark.kind == "incremental":
                 trainer.progress.say("Measuring robustness.")
-            self._write(folder, position)
-            return self._reported(Result.read(folder))
+            record = self._record(position)
+            return ranks.by_first(lambda: self._write(folder, record))
+
+    def _require_even_shares(self) -> None:
+        count, size = ranks.count(), self.settings.training.batch_size
+        if size % count or size < 2 * count:
+            raise UnswayedError(
+                f"A batch of {size} cannot be divided evenly among {count} processes, with two or "
+                f"more images each. Set training.batch_size to a multiple of {count}."
+            )
+        own = self.settings.to_json(), self.benchmark.fingerprint
+        if any(other != own for other in ranks.everyones(own)):
+            raise UnswayedError("The processes have different settings or data. Give all the same.")
+
+    def _open(self, folder: Path, stop_after: int | None, held: ExitStack) -> Result | None:
+        """Claim `folder`, and give its result if there is nothing left to do."""
+        held.enter_context(run_folder.claimed(folder))
+        self._settle(folder)
+        if (folder / "results.json").exists():
+            result = Result.read(folder)
+            if len(result.accuracy_matrix) >= len(self.tasks[:stop_after]):
+                return self._reported(result) if not result.report.exists() else result
+        return None
 
     def _build_method(self, backbone: nn.Module | None) -> Method:
         settings, cpu = self.settings, torch.device("cpu")
@@ -108,19 +130,23 @@ class Experiment:
         )
         return score
 
-    def _write(self, folder: Path, position: Position) -> None:
+    def _write(self, folder: Path, record: Json) -> Result:
         """results.json goes last: its presence means that the rest is there."""
-        scores = position.scores
-        started = time.monotonic()
-        self.method.eval()
-        metrics, details = self.benchmark.summarise(scores, self.predictor)
         for stale in ("results.json", "report.html", "landscape.json"):
             (folder / stale).unlink(missing_ok=True)
         save_model(folder / "model", self.method.deployed, self.settings.network.backbone)
         rows = [task.train for task in self.benchmark.tasks] + [self.benchmark.test]
         write_samples(folder / "samples.png", rows)
+        storage.write_json(folder / "results.json", record)
+        return self._reported(Result.read(folder))
+
+    def _record(self, position: Position) -> Json:
+        scores = position.scores
+        started = time.monotonic()
+        self.method.eval()
+        metrics, details = self.benchmark.summarise(scores, self.predictor)
         settings = self.settings.to_json()
-        record = settings.pop("run") | {
+        return settings.pop("run") | {
             "metrics": metrics,
             "classifier": self.method.deployed.kind,
             "seconds": round(position.seconds + time.monotonic() - started, 1),
@@ -141,7 +167,6 @@ class Experiment:
             },
             "hardware": self.hardware.describe(),
         }
-        storage.write_json(folder / "results.json", record)
 
     def _reported(self, result: Result) -> Result:
         write_report([result.folder], result.report)

@@ -4,19 +4,21 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from unswayed.benchmarks.benchmark import Data
-from unswayed.catalog import BACKBONES
+from unswayed.catalog import BACKBONES, DEFAULT_METHOD
 from unswayed.core import Hardware, Method
 from unswayed.core.method import method_class
 from unswayed.data.datasets import Datasets
 from unswayed.errors import UnswayedError
 from unswayed.experiment.experiment import Experiment
+from unswayed.experiment.launch import launch
 from unswayed.experiment.result import Result
 from unswayed.experiment.settings import Settings
 from unswayed.networks.saved import backbone_name
@@ -28,7 +30,7 @@ StrPath = str | os.PathLike[str]
 
 def run(
     benchmark: str,
-    method: str | type[Method],
+    method: str | type[Method] = DEFAULT_METHOD,
     *,
     data: StrPath | Datasets | None = None,
     scale: str | None = None,
@@ -42,6 +44,7 @@ def run(
     stop_after: int | None = None,
     config: StrPath | Mapping[str, Any] | None = None,
     device: str = "auto",
+    devices: int = 1,
     quiet: bool = False,
 ) -> Result:
     """Train `method` on `benchmark`, or resume that run, or return its finished result.
@@ -61,6 +64,7 @@ def run(
         stop_after: Stop after this many tasks. A later call without it carries on.
         config: A TOML file, or a mapping of the same form, with any other settings.
         device: "auto", "cpu", "mps", "cuda" or "cuda:N".
+        devices: Divide each batch among this many GPUs, or processes on the CPU.
         quiet: Print no progress.
     """
     changes = read_config(config)
@@ -83,15 +87,23 @@ def run(
     settings = Settings.resolve(benchmark, method_class(method), scale, seed, changes)
     if not isinstance(backbone, nn.Module):
         BACKBONES.check(settings.network.backbone)
-    hardware = Hardware.choose(device, settings.training.precision)
-    experiment = Experiment(
-        settings,
-        settings.read_benchmark(checked_data(data)),
-        hardware,
-        backbone if isinstance(backbone, nn.Module) else None,
-    )
+    module = backbone if isinstance(backbone, nn.Module) else None
     folder = _default_folder(settings, changes) if out is None else Path(out).expanduser()
-    return experiment.run(folder, stop_after, quiet)
+    prepare = partial(_prepare, settings, checked_data(data), module, folder, stop_after, quiet)
+    return launch(prepare, device, settings.training.precision, devices)
+
+
+def _prepare(
+    settings: Settings,
+    data: Data,
+    backbone: nn.Module | None,
+    folder: Path,
+    stop_after: int | None,
+    quiet: bool,
+    hardware: Hardware,
+) -> Callable[[], Result]:
+    experiment = Experiment(settings, settings.read_benchmark(data), hardware, backbone)
+    return partial(experiment.run, folder, stop_after, quiet)
 
 
 def default_scale(device: str) -> str:

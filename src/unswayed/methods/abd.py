@@ -56,7 +56,7 @@ class Abd(ImageReplay):
         # Dreaming reads no image, so one blank pixel serves to count its steps.
         blank = Examples.of(torch.zeros(1, 3, 1, 1, dtype=torch.uint8), torch.zeros(1))
         steps = counted_batches(blank, 2, self.config.generator_steps)
-        return [Phase("dream", steps, self.dream), *super().phases(task)]
+        return [Phase("dream", steps, self.dream, shared=False), *super().phases(task)]
 
     def dream(self, _: Batch, step: Step) -> None:
         assert self.teacher is not None

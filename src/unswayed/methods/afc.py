@@ -12,7 +12,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional as F
 
-from unswayed.core import Action, Batch, Classifier, Phase, Recipe, Step, Task
+from unswayed.core import Action, Batch, Classifier, Phase, Recipe, Step, Task, ranks
 from unswayed.methods.podnet import Podnet
 from unswayed.networks.taps import tapped
 
@@ -47,7 +47,8 @@ class Afc(Podnet):
             total = len(images) * self.criterion(self.classifier(images).logits, batch.labels)
         with torch.autocast(images.device.type, enabled=False):
             gradients = torch.autograd.grad(total, maps)
-        self.importance += torch.cat([g.float().square().sum((0, 2, 3)) for g in gradients])
+        squares = [gradient.float().square().sum((0, 2, 3)) for gradient in gradients]
+        self.importance += ranks.total(torch.cat(squares))
 
     def distance(self, block: int, maps: Tensor, old_maps: Tensor) -> Tensor:
         importance = self.importance.split(self.channels)[block] + TINY

@@ -16,7 +16,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from unswayed.core import Action, Batch, Batches, Classifier, Method, Phase, Recipe, Step, Task
+from unswayed.core import (
+    Action,
+    Batch,
+    Batches,
+    Classifier,
+    Method,
+    Phase,
+    Recipe,
+    Step,
+    Task,
+    ranks,
+)
 from unswayed.errors import UnswayedError
 from unswayed.methods.parts.discount import choose_discount
 from unswayed.methods.parts.discriminant import Discriminant
@@ -81,12 +92,15 @@ class Analytic(Method):
     @torch.no_grad()
     def step(self, batch: Batch, step: Step) -> None:
         # Kernels may round differently at each batch size, so a short batch is filled up.
-        count = len(batch.labels)
-        rows = torch.arange(self.recipe.batch_size, device=self.device) % count
-        features = self.classifier(batch.images[rows]).features
-        self._count(self.moments, features, batch.labels)
-        if self.observer and batch.positions is not None:
-            self.observer(batch.positions, features[:count])
+        assert batch.positions is not None
+        own, size = len(batch.labels), self.recipe.batch_size
+        rows = torch.arange(size // ranks.count(), device=self.device) % own
+        features = ranks.joined(self.classifier(batch.images[rows]).features[:own])
+        positions = ranks.joined(batch.positions).unique()
+        filled = features[torch.arange(size, device=self.device) % len(features)]
+        self._count(self.moments, filled, ranks.joined(batch.labels)[: len(positions)])
+        if self.observer:
+            self.observer(positions, features[: len(positions)])
 
     @torch.no_grad()
     def scores_without(self, features: Tensor, labels: Tensor, learned: Tensor) -> Tensor:

@@ -50,7 +50,8 @@ class Ewc(Method):
         order = torch.randperm(len(task.train), generator=seeds.generator("fisher", task.index))
         singly = Batches(task.train[order[: self.config.fisher_examples]], size=1, epochs=1)
         consolidate = partial(self.consolidate, share=1 / len(singly))
-        return [*super().phases(task), Phase("consolidate", singly, consolidate, training=False)]
+        weigh = Phase("consolidate", singly, consolidate, training=False, shared=False)
+        return [*super().phases(task), weigh]
 
     def loss(self, batch: Batch, output: Output) -> Tensor:
         loss = super().loss(batch, output)

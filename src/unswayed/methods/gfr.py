@@ -26,6 +26,7 @@ from unswayed.core import (
     Recipe,
     Step,
     Task,
+    ranks,
 )
 from unswayed.methods.parts.generative import GenerativeReplay, is_last
 from unswayed.methods.parts.wgan import Adversaries
@@ -79,7 +80,7 @@ class Gfr(GenerativeReplay):
         old_labels = torch.randint_like(batch.labels, self.old_classes)
         replayed = self.classifier.logits(self.gan.recall(real, old_labels).float())
         logits, labels = torch.cat([output.logits, replayed]), torch.cat([batch.labels, old_labels])
-        drift = torch.linalg.vector_norm(output.features - self.teacher(batch.images).features)
+        drift = ranks.joined(output.features - self.teacher(batch.images).features).norm()
         weight = self.config.distillation * self.past_weight
         return self.mixed_cross_entropy(logits, labels, real) + weight * drift
 
@@ -116,4 +117,4 @@ class FeatureGan(Adversaries):
             return loss
         inputs = self.generator.noise(count), torch.randint_like(labels[0], self.old_classes)
         drift = F.mse_loss(self.generator(*inputs), self.past(*inputs), reduction="sum")
-        return loss + ALIGNMENT_WEIGHT * self.past_weight * drift
+        return loss + ALIGNMENT_WEIGHT * self.past_weight * drift * ranks.count()

@@ -28,6 +28,7 @@ from unswayed.core import (
     Step,
     Task,
     Teacher,
+    ranks,
 )
 from unswayed.core.memory import Ring
 from unswayed.methods.parts.gradients import Tangent, gradients_of, restored, weights_of
@@ -70,14 +71,14 @@ class Hal(Method):
         return [
             *super().phases(task),
             Action("tune on the memory", partial(self.tune_hindsight, recipe)),
-            Phase("anchors", classes, self.move_anchors, training=False),
+            Phase("anchors", classes, self.move_anchors, training=False, shared=False),
         ]
 
     def step(self, batch: Batch, step: Step) -> None:
         with outputs_of(self.classifier) as outputs:
             loss = self.objective(batch, self.memory.draw(like=batch))
         step.descend(self.optimiser, self.anchored(loss) if self.old_anchors else loss)
-        features = outputs[0].features[: len(batch.labels)].detach()
+        features = ranks.joined(outputs[0].features[: len(batch.labels)].detach())
         self.mean_features.lerp_(features.mean(0), 1 - self.config.feature_decay)
         self.memory.offer(batch)
 

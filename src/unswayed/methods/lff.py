@@ -12,7 +12,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from unswayed.core import Batch, Classifier, Method, Optimiser, Output, Recipe, Task
+from unswayed.core import Batch, Classifier, Method, Optimiser, Output, Recipe, Task, ranks
 
 EPSILON = 1e-8
 
@@ -46,7 +46,8 @@ class LfF(Method):
         biased = F.cross_entropy(self.twin(batch.images).logits, batch.labels, reduction="none")
         debiased = F.cross_entropy(output.logits, batch.labels, reduction="none")
         losses = torch.stack([biased, debiased], dim=1).detach()
-        relative = self.difficulty.update(batch.positions, losses[:count])
+        everyones = ranks.joined(batch.positions), ranks.joined(losses[:count])
+        relative = ranks.own(self.difficulty.update(*everyones))
         weights = relative[:, 0] / (relative.sum(1) + EPSILON)
         generalised = q * torch.exp(-q * biased.detach()) * biased
         # A stylised copy has its original's weight.

@@ -11,7 +11,7 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from unswayed.core import Action, Batch, Batches, Classifier, Phase, Recipe, Step, Task
+from unswayed.core import Action, Batch, Batches, Classifier, Phase, Recipe, Step, Task, ranks
 from unswayed.errors import UnswayedError
 from unswayed.methods.derpp import DerPlusPlus
 from unswayed.methods.parts.lipschitz import lipschitz_estimates
@@ -49,7 +49,7 @@ class Lider(DerPlusPlus):
     @torch.no_grad()
     def measure_budget(self, batch: Batch, step: Step, share: float) -> None:
         estimates = lipschitz_estimates(self.classifier, self.augment(batch).images)
-        self.budget += share * estimates.mean(0)
+        self.budget += share * ranks.joined(estimates).mean(0)
 
     def replay_loss(self, stored: Batch, logits: Tensor) -> Tensor:
         loss = super().replay_loss(stored, logits)

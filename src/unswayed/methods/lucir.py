@@ -12,7 +12,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 
-from unswayed.core import Batch, Output
+from unswayed.core import Batch, Output, ranks
 from unswayed.methods.parts.rehearsal import Imprinting, drift, label_mask
 
 
@@ -43,4 +43,5 @@ class Lucir(Imprinting):
         new = cosines[:, self.old_classes :]
         nearest = new.detach().topk(min(self.config.negatives, new.shape[1])).indices
         pairs = label_mask(nearest, new.shape[1]).any(1) & (labels < self.old_classes)[:, None]
-        return (F.relu(self.config.margin - own + new) * pairs).sum() / pairs.sum().clamp(min=1)
+        hinges = F.relu(self.config.margin - own + new) * pairs
+        return hinges.sum() * ranks.count() / ranks.total(pairs.sum()).clamp(min=1)

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional as F
 
-from unswayed.core import Action, Batch, Batches, Classifier, Phase, Recipe, Step, Task
+from unswayed.core import Action, Batch, Batches, Classifier, Optimiser, Phase, Recipe, Step, Task
 from unswayed.data.examples import Examples
 from unswayed.methods.lucir import Lucir
 from unswayed.methods.parts.exemplars import NONE, features_of
@@ -101,7 +101,8 @@ class Mnemonics(Lucir):
         def rate(epoch: float) -> float:
             return self.config.exemplar_rate / 2 ** (HALVINGS * int(epoch) // batches.epochs)
 
-        return Phase(name, batches, step, {self.pixel_optimiser: rate}, training=False)
+        rates: dict[Optimiser, Callable[[float], float]] = {self.pixel_optimiser: rate}
+        return Phase(name, batches, step, rates, training=False, shared=False)
 
     @torch.no_grad()
     def start(self, task: Task, old: int) -> None:

@@ -3,14 +3,18 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from itertools import accumulate
 from pathlib import Path
 
+import torch
+from torch import Tensor
+
 from unswayed import seeds
-from unswayed.core import Batch, Hardware, Phase, Step, Task, Trainable
+from unswayed.core import Action, Batch, Hardware, Phase, Step, Task, Trainable, ranks
 from unswayed.errors import DivergedError, Interrupted
 from unswayed.storage import Json
+from unswayed.training import replicas
 from unswayed.training.checkpoint import Checkpoint, Position, is_finite
 from unswayed.training.graphs import Replayed
 from unswayed.training.progress import Progress
@@ -46,6 +50,7 @@ class Trainer:
         self._saved_at = time.monotonic()
         capturable = vars(type(learner)).get("capturable", False)
         self._graphs = graphs and capturable and hardware.device.type == "cuda"
+        self._graphs &= ranks.count() == 1  # capturing an exchange has never been tried
 
     def train(
         self,
@@ -68,13 +73,21 @@ class Trainer:
         return self.position
 
     def _start(self, tasks: Sequence[Task]) -> None:
-        if not self._checkpoint.path.exists():
+        tensors: dict[str, Tensor] = {}
+
+        def read() -> Position:
+            found, position = self._checkpoint.read()
+            tensors.update(found)
+            return position
+
+        if not ranks.by_first(self._checkpoint.path.exists):
             self._grow(tasks[0])
             return
-        tensors, self.position = self._checkpoint.read()
+        self.position = ranks.by_first(read)
         for task in tasks[: self.position.task + 1]:
             self._grow(task)
-        self._checkpoint.restore(self.learner, tensors)
+        ranks.by_first(lambda: self._checkpoint.restore(self.learner, tensors))
+        replicas.follow_first(self.learner)
         self.progress.record("resume", task=self.position.task + 1, step=self.position.step)
         self.progress.say(f"Resuming in task {self.position.task + 1}.")
 
@@ -82,6 +95,7 @@ class Trainer:
         seeds.reseed(self.hardware.device, self.seed, task.index, "grow")
         self.learner.grow(task)
         self.hardware.place(self.learner)
+        replicas.follow_first(self.learner)
 
     def _learn(self, tasks: Sequence[Task], evaluate: Callable[[Task], Json]) -> None:
         position = self.position
@@ -114,10 +128,11 @@ class Trainer:
             else:
                 self.learner.eval()
                 seeds.reseed(self.hardware.device, seed)
-                with self.hardware.autocast():
+                with self.hardware.autocast(), ranks.alone():
                     phase.run()
+            self._reconcile(phase)
             position.phase, position.step = position.phase + 1, 0
-            self._save_if_needed()
+            self._save_if_needed(phase)
 
     def _run(self, phase: Phase, seed: int, place: str, done: float, share_per_step: float) -> None:
         position, device, batches = self.position, self.hardware.device, phase.batches
@@ -129,14 +144,19 @@ class Trainer:
 
         take = Replayed(take_step) if self._graphs else take_step
         self.learner.train(phase.training)
+        sharing = nullcontext if phase.shared else ranks.alone
+        statistics = replicas.running_statistics(self.learner)
         with closing(batches.iterate(seed, position.step, device)) as remaining:
-            for batch in remaining:
+            while position.step < len(batches):
                 epoch = position.step / batches.steps_per_epoch
                 step.epoch.fill_(math.floor(epoch))
                 for optimiser, rate in phase.rates.items():
                     optimiser.rate.fill_(rate(epoch))
-                seeds.reseed(device, seed, "step", position.step)
-                take(batch)
+                with sharing():
+                    batch = next(remaining)
+                    seeds.reseed(device, seed, "step", position.step, *ranks.own_key())
+                    take(batch)
+                    replicas.average(statistics)
                 position.step += 1
                 self.progress.advance(
                     f"{place}, epoch {math.floor(epoch) + 1}/{batches.epochs}",
@@ -157,11 +177,22 @@ class Trainer:
                     raise self._diverged(f"The loss {name!r} became {value}")
             task = self.position.task + 1
             self.progress.record("epoch", task=task, phase=phase.name, epoch=epochs, losses=losses)
-        self._save_if_needed()
+        self._save_if_needed(phase)
 
-    def _save_if_needed(self) -> None:
-        self._signals.check()
-        if time.monotonic() - self._saved_at >= SECONDS_BETWEEN_CHECKPOINTS:
+    def _reconcile(self, phase: Phase | Action) -> None:
+        """Shared work must leave the replicas equal. Work that each did alone may round apart."""
+        shared = isinstance(phase, Phase) and phase.shared
+        (replicas.require_same if shared else replicas.follow_first)(self.learner)
+
+    def _save_if_needed(self, phase: Phase | Action) -> None:
+        """All processes stop, or save, if any would."""
+        due = time.monotonic() - self._saved_at >= SECONDS_BETWEEN_CHECKPOINTS
+        votes = ranks.joined(torch.tensor([[self._signals.received or 0, due]]))
+        signal, due = votes.amax(0).tolist()
+        if signal or due:
+            self._reconcile(phase)
+            if signal:
+                raise Interrupted(signal)
             self._save()
 
     def _save(self) -> None:
@@ -169,7 +200,8 @@ class Trainer:
         now = time.monotonic()
         self.position.seconds += now - self._saved_at
         self._saved_at = now
-        self._checkpoint.save(self.learner, self.position)
+        if not ranks.index():
+            self._checkpoint.save(self.learner, self.position)
 
     def _require_finite(self) -> None:
         if not is_finite(self.learner):

@@ -13,13 +13,15 @@ from rich.progress import BarColumn, TaskProgressColumn, TextColumn
 from rich.progress import Progress as Bar
 
 from unswayed import storage
+from unswayed.core import ranks
 
 SECONDS_BETWEEN_LINES = 10
 
 
 class Progress:
     def __init__(self, log: Path, quiet: bool = False) -> None:
-        self._log = log
+        """Of several processes, only the first shows or writes anything."""
+        self._log, quiet = None if ranks.index() else log, quiet or ranks.index() > 0
         self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False)
         self._bar = Bar(
             TextColumn("{task.description}", markup=False),
@@ -60,4 +62,5 @@ class Progress:
         self._console.print(line, soft_wrap=True)
 
     def record(self, event: str, **values: Any) -> None:
-        storage.append_line(self._log, json.dumps({"event": event, **values}))
+        if self._log:
+            storage.append_line(self._log, json.dumps({"event": event, **values}))

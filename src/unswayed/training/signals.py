@@ -36,6 +36,10 @@ class Signals:
         finally:
             self._at_once = False
 
+    @property
+    def received(self) -> int | None:
+        return self._received
+
     def check(self) -> None:
         if self._received is not None:
             raise Interrupted(self._received)

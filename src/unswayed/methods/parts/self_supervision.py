@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from unswayed.core import ranks
 from unswayed.networks.backbone import perceptron
 
 Views = tuple[Tensor, Tensor]
@@ -81,7 +82,7 @@ class Moco(WithTarget):
         queries = F.normalize(self.online(encoder, views[0]))
         keys = F.normalize(self.target(views[1]).float())
         negatives = self.queue.clone()
-        self.queue.copy_(torch.cat([keys, negatives])[: len(negatives)])
+        self.queue.copy_(torch.cat([ranks.joined(keys), negatives])[: len(negatives)])
         with torch.autocast(queries.device.type, enabled=False):
             scores = torch.cat([(queries * keys).sum(1, keepdim=True), queries @ negatives.T], 1)
         return -F.log_softmax(scores / self.TEMPERATURE, dim=1)[:, 0].mean()
@@ -103,7 +104,7 @@ class Dino(WithTarget):
         student = torch.cat([self.online(encoder, view) for view in views])
         teacher = torch.cat([self.target(view) for view in reversed(views)])
         sharpened = F.softmax((teacher - self.centre) / self.TEACHER_TEMPERATURE, dim=1)
-        self.centre.lerp_(teacher.mean(0), 1 - self.CENTRE_MOMENTUM)
+        self.centre.lerp_(ranks.joined(teacher).mean(0), 1 - self.CENTRE_MOMENTUM)
         return F.cross_entropy(student / self.STUDENT_TEMPERATURE, sharpened)
 
 
@@ -124,9 +125,8 @@ class BarlowTwins(Objective):
     OFF_DIAGONAL_WEIGHT = 0.0051
 
     def loss(self, encoder: nn.Module, views: Views) -> Tensor:
-        first, second = (
-            F.batch_norm(self.online(encoder, view), None, None, training=True) for view in views
-        )
+        outputs = (ranks.joined(self.online(encoder, view)) for view in views)
+        first, second = (F.batch_norm(each, None, None, training=True) for each in outputs)
         with torch.autocast(first.device.type, enabled=False):
             correlation = first.T @ second / len(first)
         diagonal = correlation.diagonal()
