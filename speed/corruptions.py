@@ -1,25 +1,25 @@
-"""CPU time per image of each corruption on one thread: python speed/corruptions.py"""
+"""CPU time per image of each corruption on one thread."""
 
 import time
 from statistics import mean
 
 import cv2
 import torch
-from torch import Tensor
 from torch.nn.functional import interpolate
 
-from unswayed.transforms.corruptions import BENCHMARK, NAMES, corrupt
+from speed.timing import head, row
+from unswayed.transforms.corruptions import BENCHMARK, corrupt
 
 BATCHES = {32: 500, 224: 12}
 REPEATS = 3
 
 
-def smooth_images(count: int, side: int) -> Tensor:
+def smooth_images(count, side):
     coarse = torch.rand(count, 3, side // 4, side // 4, generator=torch.Generator().manual_seed(0))
     return (255 * interpolate(coarse, size=side, mode="bilinear")).byte()
 
 
-def milliseconds(images: Tensor, name: str) -> float:
+def milliseconds(images, name):
     """Per image, averaged over the five severities."""
     start = time.process_time()
     for severity in range(1, 6):
@@ -27,20 +27,23 @@ def milliseconds(images: Tensor, name: str) -> float:
     return 1000 * (time.process_time() - start) / (5 * len(images))
 
 
-def main() -> None:
+def report(hardware, peers):
+    """A peer's case is `corruptions-SIDE`: its seconds an image, as a mean of the 15."""
+    threads = torch.get_num_threads(), cv2.getNumThreads()
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
-    batches = [smooth_images(count, side) for side, count in BATCHES.items()]
-    rows = {
-        name: [min(milliseconds(images, name) for _ in range(REPEATS)) for images in batches]
-        for name in NAMES
-    }
-    columns = zip(*(rows[name] for name in BENCHMARK), strict=True)
-    rows["mean of the 15"] = [mean(column) for column in columns]
-    print(f"{'ms per image':<20}" + "".join(f"{side:>6} px" for side in BATCHES))
-    for name, times in rows.items():
-        print(f"{name:<20}" + "".join(f"{value:>9.3f}" for value in times))
-
-
-if __name__ == "__main__":
-    main()
+    head("Corruptions, ms an image", "Mean of the 15", "Slowest", "Peers", "Ratio")
+    for side, count in BATCHES.items():
+        images = smooth_images(count, side)
+        times = {n: min(milliseconds(images, n) for _ in range(REPEATS)) for n in BENCHMARK}
+        ours, slowest = mean(times.values()), max(times, key=times.get)
+        others = {n: 1000 * s for n, s in peers.seconds(f"corruptions-{side}").items()}
+        row(
+            f"{side} px",
+            ours,
+            f"`{slowest}` {times[slowest]:.2f}",
+            ", ".join(f"{peer} {value:.3g}" for peer, value in others.items()),
+            f"{min(others.values()) / ours:.0f}×" if others else "",
+        )
+    torch.set_num_threads(threads[0])
+    cv2.setNumThreads(threads[1])

@@ -1,17 +1,15 @@
 """Indexing time, decoding rate and memory for an ImageNet-sized folder of hard links.
 
-    python speed/folders.py [--files 1300000] [--images 4096]
-
 The JPEGs are synthetic, 500×375 and about 110 kB, as ImageNet's are on average. They are in the
 page cache, so a disk's speed is left out. Memory is as Linux reports it.
 """
 
-import argparse
+import multiprocessing
 import os
-import resource
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,11 +19,12 @@ from PIL import Image
 from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, transforms
 
+from speed.timing import peak_gigabytes
 from unswayed.data.examples import Request
 from unswayed.data.files import THREADS, ImageFiles
 from unswayed.data.folders import index_classes
 
-CLASSES = 1000
+CLASSES, FILES, IMAGES = 1000, 1_300_000, 4096
 BATCH = 128
 FRAMINGS = {
     "training": [transforms.RandomResizedCrop(224)],
@@ -52,7 +51,7 @@ def measured(what: str, count: int) -> Iterator[None]:
     wall, cpu = time.perf_counter(), sum(os.times()[:4])
     yield
     wall, cpu = time.perf_counter() - wall, sum(os.times()[:4]) - cpu
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    peak = peak_gigabytes()
     print(
         f"{what:24} {wall:6.1f} s {cpu:6.1f} CPU s {count / wall:9,.0f}/s  peak {peak:.2f} GB",
         flush=True,
@@ -85,13 +84,11 @@ def measure(root: Path, files: int, images: int) -> None:
                 pass
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--files", type=int, default=1_300_000, help="a multiple of 1,000")
-    parser.add_argument("--images", type=int, default=4096, help="how many to decode")
-    options = parser.parse_args()
+def report(hardware, peers):
     with tempfile.TemporaryDirectory() as temporary:
-        build(Path(temporary), options.files)
+        build(Path(temporary), FILES)
         size = next(Path(temporary).glob("*/*")).stat().st_size
-        print(f"{options.files:,} files of {size / 1000:.0f} kB, {THREADS} threads or workers")
-        measure(Path(temporary), options.files, min(options.images, options.files))
+        print(f"\n{FILES:,} files of {size / 1000:.0f} kB, {THREADS} threads or workers")
+        # In a process of its own, so that the peak is not an earlier section's.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            pool.submit(measure, Path(temporary), FILES, IMAGES).result()

@@ -1,12 +1,9 @@
-"""Times training steps through the real loop, data loading included, and prints ratios.
+"""Training steps through the real loop, data loading included.
 
-    python speed/steps.py [--device cpu] [CASE ...]
-
-Run it on an idle machine. "plain" is the same code in float32 and torch's default memory layout,
-without CUDA graphs, and with the original AdaIN's architecture for the stylizer.
+"Plain" is the same code in float32 and torch's default memory layout, without CUDA graphs, and
+with the original AdaIN's architecture for the stylizer.
 """
 
-import argparse
 import contextlib
 import itertools
 import statistics
@@ -17,22 +14,25 @@ from pathlib import Path
 
 import torch
 from torch.utils.data import TensorDataset
+from torch.utils.flop_counter import FlopCounterMode
 
+from speed.timing import head, row
 from unswayed.catalog import METHODS
-from unswayed.core import Hardware
+from unswayed.core import Hardware, Step
 from unswayed.experiment.experiment import Experiment
 from unswayed.experiment.settings import Settings
 from unswayed.training import Trainer
 from unswayed.transforms.style import Stylizer, vgg_networks
 
+MNIST = "biased-mnist", {"benchmark": {"packaged_sample": True}}
+AS_PEERS_TRAIN = "cifar100", {"network": {"head": "linear"}, "training": {"batch_size": 32}}
 CASES = {
-    "finetune": ("biased-mnist", {"benchmark": {"packaged_sample": True}}),
-    "lwp": ("biased-mnist", {"benchmark": {"packaged_sample": True}}),
-    "ccil": ("cifar100", {}),
-    "shape-texture": ("cifar100", {}),
+    **dict.fromkeys(("finetune", "lwp"), MNIST),
+    **dict.fromkeys(("ccil", "shape-texture", "unswayed"), ("cifar100", {})),
+    **dict.fromkeys(("er", "derpp", "lwf", "ewc", "icarl"), AS_PEERS_TRAIN),
 }
 WARM_UP_STEPS = 5
-SECONDS = {"cpu": 10, "mps": 3, "cuda": 1}
+SECONDS = {"cpu": 5, "mps": 3, "cuda": 1}
 
 
 class Timed(Exception):
@@ -47,8 +47,8 @@ class Plain(Hardware):
                 layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
 
 
-def seconds_per_step(name, hardware, plain):
-    """In the second task, where replay and distillation run, at the paper's sizes."""
+def measure(name, hardware, plain=False):
+    """The seconds and operations of a step in the second task, where replay and teachers run."""
     benchmark, changes = CASES[name]
     images = TensorDataset(torch.randint(256, (5000, 3, 32, 32)).byte(), torch.arange(5000) % 100)
     settings = Settings.resolve(benchmark, METHODS.load(name), "paper", 0, changes)
@@ -76,26 +76,37 @@ def seconds_per_step(name, hardware, plain):
         trainer = Trainer(method, hardware, Path(folder), graphs=not plain, quiet=True)
         trainer.progress.advance = clock
         trainer.train(tasks)
-    return statistics.median(b - a for a, b in itertools.pairwise(times))
+    phase = method.phases(tasks[1])[trainer.position.phase]
+    with FlopCounterMode(display=False) as counter, hardware.autocast():
+        phase.step(next(phase.batches.iterate(0, 0, hardware.device)), Step(hardware.device))
+    return statistics.median(b - a for a, b in itertools.pairwise(times)), counter.get_total_flops()
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
-    parser.add_argument("--device", default="auto")
-    arguments = parser.parse_args()
-    fastest = Hardware.choose(arguments.device)
-    float32 = replace(fastest, bfloat16=False)
-    print(fastest.describe())
-    print(f"{'ms a step':<15}{'plain':>9}{'float32':>9}{'default':>9}{'ratio':>8}")
-    for name in arguments.cases:
-        modes = (float32, True), (float32, False), (fastest, False)
-        times = [1000 * seconds_per_step(name, *mode) for mode in modes]
-        print(
-            f"{name:<15}{''.join(f'{t:9.1f}' for t in times)}{times[0] / times[2]:7.1f}x",
-            flush=True,
+def ceiling(hardware):
+    """Operations a second in a large matrix product."""
+    side = 2048 if hardware.device.type == "cpu" else 8192
+    kind = torch.bfloat16 if hardware.bfloat16 else torch.float32
+    matrix, times = torch.randn(side, side, device=hardware.device, dtype=kind), []
+    for _ in range(10):
+        started = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        times.append(time.perf_counter() - started)
+    return 2 * side**3 / min(times)
+
+
+def report(hardware, peers, names=CASES):
+    float32, most = replace(hardware, bfloat16=False), ceiling(hardware)
+    print(f"\nCeiling: {most / 1e9:,.0f} GFLOP/s, and {ceiling(float32) / 1e9:,.0f} in float32")
+    head("Step, ms", "Default", "Float32", "Plain", "Peers", "Ratio", "In float32", "Of ceiling")
+    for name in names:
+        (ours, operations), (exact, _) = measure(name, hardware), measure(name, float32)
+        (plain, _), others = measure(name, float32, plain=True), peers.seconds(name)
+        rival = min(others.values(), default=plain)
+        row(
+            f"`{name}`",
+            *(1000 * seconds for seconds in (ours, exact, plain)),
+            ", ".join(f"{peer} {1000 * seconds:,.0f}" for peer, seconds in others.items()),
+            f"{rival / ours:.1f}×",
+            f"{rival / exact:.1f}×",
+            f"{operations / ours / most:.0%}",
         )
-
-
-if __name__ == "__main__":
-    main()

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from unswayed.catalog import BACKBONES
 from unswayed.core import Teacher
 from unswayed.methods.lwp import gan_size
-from unswayed.networks.gan import Critic, Generator, UpsamplingConv
+from unswayed.networks.gan import Critic, CriticConv, Generator, UpsamplingConv
 
 
 def count(module):
@@ -116,3 +116,10 @@ def test_bytes_and_unit_floats_are_the_same_image():
     images = torch.tensor([0, 51, 255], dtype=torch.uint8).view(1, 3, 1, 1)
     for form in (images, images / 255):
         assert small_classifier().normalise(form).flatten().tolist() == pytest.approx([-1, -0.6, 1])
+
+
+@given(st.integers(1, 6), st.integers(1, 6), st.sampled_from([(4, 2), (4, 1), (3, 1)]))
+def test_the_critics_layer_is_a_plain_convolution(height, width, window):
+    layer = CriticConv(2, 3, *window, padding=1)
+    maps = torch.randn(2, 2, *(max(side, window[0] - 2) for side in (height, width)))
+    torch.testing.assert_close(layer(maps), F.conv2d(maps, layer.weight, layer.bias, window[1], 1))

@@ -18,6 +18,7 @@ def predict(
     files: Annotated[list[Path], arg(metavar="FILE_OR_FOLDER [FILE_OR_FOLDER ...]")],
     /,
     as_json: Annotated[bool, arg(name="json")] = False,
+    exact: bool = False,
     device: Name = "auto",
 ) -> int:
     """Print the label of each image. If any cannot be read, the status at the end is 2.
@@ -26,6 +27,7 @@ def predict(
         model: The folder of a model or a run.
         files: Image files, and folders to search at any depth.
         as_json: Print one object a line, with path, label and confidence.
+        exact: Compute every confidence in float32, not only those of close calls.
         device: auto, cpu, mps, cuda or cuda:N.
     """
     if not files:
@@ -42,7 +44,7 @@ def predict(
         print(f"unswayed: {printable(error)}", file=sys.stderr)
 
     hardware = Hardware.choose(device)
-    for path, label, confidence in predict(open_model(model), files, hardware, unreadable):
+    for path, label, confidence in predict(open_model(model), files, hardware, unreadable, exact):
         if as_json:
             found = {"path": str(path), "label": label, "confidence": round(confidence, 6)}
             print(json.dumps(found), flush=True)

@@ -1,5 +1,6 @@
 """The device, and the fastest precision and memory layout that it has."""
 
+import ctypes
 import os
 import platform
 import re
@@ -71,6 +72,14 @@ class Hardware:
             "threads": torch.get_num_threads(),
             "precision": "bfloat16" if self.bfloat16 else "float32",
         }
+
+
+def keep_freed_memory() -> None:
+    """Left alone, glibc returns each step's activations to the system, and faults them in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**30)
+        libc.mallopt(mmap_threshold, 2**25)
 
 
 def _has_bfloat16(device: torch.device) -> bool:

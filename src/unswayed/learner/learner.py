@@ -119,9 +119,9 @@ class Learner:
             except Interrupted:  # its checkpoint goes with the workspace
                 raise KeyboardInterrupt from None
 
-    def predict(self, images: Any) -> list[Prediction]:
+    def predict(self, images: Any, *, exact: bool = False) -> list[Prediction]:
         """For files and folders, Pillow images, or a uint8 N×3×H×W tensor."""
-        return list(predict(self.classifier, images, self._hardware))
+        return list(predict(self.classifier, images, self._hardware, exact=exact))
 
     def audit(self, data: StrPath | Dataset[Any], out: StrPath = "audit", **options: Any) -> Audit:
         """Write an audit into `out`. The options are those of the command."""

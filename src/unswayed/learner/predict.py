@@ -23,6 +23,9 @@ from unswayed.errors import UnswayedError
 from unswayed.evaluation.predictor import Predictor
 from unswayed.networks.classifier import Inputs
 
+CLOSE_CALL = 1.0
+"""A lead in logits, well above what bfloat16's rounding can overturn."""
+
 Item = Path | Image.Image | UnswayedError
 
 
@@ -39,6 +42,7 @@ def predict(
     inputs: Any,
     hardware: Hardware,
     unreadable: Callable[[UnswayedError], None] | None = None,
+    exact: bool = False,
 ) -> Iterator[Prediction]:
     """One prediction for each image, in order.
 
@@ -46,15 +50,20 @@ def predict(
         inputs: A file, a folder, a Pillow image or a tensor, or any iterable of those.
         unreadable: Is told of each file that cannot be read, and the rest carry on. Without it,
             the first such file raises.
+        exact: Compute every image in float32, as an export does, and not only the close calls.
     """
     if classifier.training or classifier.gain.device != hardware.device:
         classifier = copy.deepcopy(classifier).eval()
         hardware.place(classifier)
-    exact = replace(hardware, bfloat16=False)  # as in an export
-    predictor = Predictor(lambda images: classifier(images).logits, exact)
+    careful = Predictor(lambda images: classifier(images).logits, replace(hardware, bfloat16=False))
+    predictor = careful if exact else replace(careful, hardware=hardware)
     stream = Stream(classifier.inputs)
     for sources, images in stream.batches(inputs, predictor.batch_size(stream.size)):
-        best = torch.cat(list(predictor.scores([images]))).softmax(1).max(1)
+        logits = torch.cat(list(predictor.scores([images]))).cpu()
+        contenders = (logits > logits.amax(1, keepdim=True) - CLOSE_CALL).sum(1)
+        if predictor.hardware.bfloat16 and (close := contenders != 1).any():
+            logits[close] = torch.cat(list(careful.scores([images[close]]))).cpu()
+        best = logits.softmax(1).max(1)
         labels, confidences = best.indices.tolist(), best.values.tolist()
         for source, label, confidence in zip(sources, labels, confidences, strict=True):
             if not isinstance(source, UnswayedError):

@@ -1,6 +1,6 @@
 """This project's own method, for both kinds of stream. It needs no bias labels.
 
-L = CE(z + log π + log p, y) + α·(1 − cos(f, f_old))
+L = CE(z + log π + κ·log p, y) + α·(1 − cos(f, f_old))
 
 What can be had cheaply is added to the logits in training, so the network gains nothing by
 learning it (Clark et al., 2019; Menon et al., 2021). π is each class's share of a batch, and p is
@@ -8,6 +8,7 @@ the guess of a probe that sees only colour and texture. Where `parts.shortcut` f
 be a shortcut, images that contradict it are drawn more often, and images trade colours.
 """
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -32,7 +33,7 @@ from unswayed.core import (
 )
 from unswayed.methods.parts.exemplars import Exemplars
 from unswayed.methods.parts.rehearsal import drift
-from unswayed.methods.parts.shortcut import Shortcut, Verdict
+from unswayed.methods.parts.shortcut import Shortcut
 from unswayed.networks.heads import CosineHead
 from unswayed.transforms.recolour import recoloured
 
@@ -53,13 +54,12 @@ COSINE_SCALE = 12
 class Unswayed(Method):
     class Config(Method.Config, Exemplars.Config):
         selection: Literal["random", "herding"] = "herding"
-        distillation: NonNegativeFloat = 2
-        balance: NonNegativeFloat = 1.4
+        distillation: NonNegativeFloat = 6
+        balance: bool = True
         probe: bool = True
-        correction: NonNegativeFloat = 1
+        correction: NonNegativeFloat = 0.3
         resampling: float = Field(0.5, ge=0, le=1)
-        recolouring: float = Field(0.7, ge=0, le=1)
-        so: float = 1
+        recolouring: float = Field(0.8, ge=0, le=1)
 
     config: Config
     capturable = True
@@ -85,19 +85,26 @@ class Unswayed(Method):
         self.register_buffer("shares", torch.zeros(len(task.classes)))
 
     def phases(self, task: Task) -> list[Phase | Action]:
-        (train,), verdict = super().phases(task), self.shortcut.verdict
-        assert isinstance(train, Phase)
-        phases: list[Phase | Action] = [Action("probe", partial(self.prepare, task))]
-        if verdict is not Verdict.HARMLESS:
-            weights = self.shortcut.weights(task.train, self.config.resampling)
-            batches = replace(train.batches, weights=weights)
-            phases.append(Phase("debias", batches, self.recolouring_step, train.rates))
-        if verdict in (Verdict.SUSPECTED, Verdict.NEEDED):
-            judge = partial(self.shortcut.judge, task.train, self.classifier)
-            phases.append(Action("judge", judge))
-        if verdict in (Verdict.HARMLESS, Verdict.NEEDED):
-            phases.append(train)
-        return [*phases, self.exemplars.choosing(task, self.classifier)]
+        """A trial is the first third of the schedule. If it fails, the schedule starts again."""
+        epochs = self.recipe.for_task(task.index).epochs
+        stages: list[Phase | Action] = [self.stage(task, 0, epochs)]
+        if self.shortcut.on_trial:
+            third = math.ceil(epochs / 3)
+            resumed = min(third, epochs - 1) if self.shortcut.debiasing else 0
+            judge = Action("judge", partial(self.shortcut.judge, task.train, self.classifier))
+            stages = [self.stage(task, 0, third), judge, self.stage(task, resumed, epochs)]
+        probe = Action("probe", partial(self.prepare, task))
+        return [probe, *stages, self.exemplars.choosing(task, self.classifier)]
+
+    def stage(self, task: Task, start: int, end: int) -> Phase:
+        """The epochs from `start` to `end`, as the verdict stands."""
+        recipe, batches = self.recipe.for_task(task.index), self.batches(task)
+        batches = replace(batches, epochs=end - start)
+        rates = {self.optimiser: lambda epoch: recipe.rate(start + epoch)}
+        if not self.shortcut.debiasing:
+            return Phase("train", batches, self.step, rates)
+        weights = self.shortcut.weights(task.train, self.config.resampling)
+        return Phase("debias", replace(batches, weights=weights), self.recolouring_step, rates)
 
     def batches(self, task: Task) -> Batches:
         batches, kept = super().batches(task), self.exemplars.examples(task)
@@ -106,11 +113,11 @@ class Unswayed(Method):
 
     def prepare(self, task: Task) -> None:
         """Find π and p."""
-        batches, classes = self.batches(task), len(task.classes)
+        classes, kept = len(task.classes), self.exemplars.examples(task)
         shares = task.train.labels.bincount(minlength=classes) / len(task.train)
-        if batches.replay is not None:
-            shares += batches.replay.labels.bincount(minlength=classes) / len(batches.replay) / 2
-        self.shares.copy_(shares.clamp(min=1e-9).log())
+        shares += kept.labels.bincount(minlength=classes) / max(1, 2 * len(kept))
+        if self.config.balance:
+            self.shares.copy_(shares.clamp(min=1e-9).log())
         if self.config.probe:
             self.shortcut.examine(task.train)
 
@@ -126,13 +133,10 @@ class Unswayed(Method):
     def loss(self, batch: Batch, output: Output) -> Tensor:
         assert batch.positions is not None
         config = self.config
-        # Resampling has already cancelled its share of p.
-        guesses = (
-            config.correction * (1 - config.resampling) * self.shortcut.offsets(batch.positions)
-        )
-        guesses[: round(config.recolouring * len(guesses))] *= config.so
-        guesses = F.pad(guesses, (0, 0, 0, len(batch.labels) - len(guesses)))
-        loss = F.cross_entropy(output.logits + config.balance * self.shares + guesses, batch.labels)
+        guesses = self.shortcut.offsets(batch.positions).repeat(2 if self.debiasing else 1, 1)
+        guesses = F.pad(guesses, (0, 0, 0, len(batch.labels) - len(guesses)))  # exemplars have none
+        logits = output.logits + self.shares + config.correction * guesses
+        loss = F.cross_entropy(logits, batch.labels)
         if self.teacher is None:
             return loss
         old = self.teacher(batch.images).features

@@ -37,6 +37,10 @@ class Sampler(nn.Module):
         return self(self.noise(count), *labels)
 
     @torch.no_grad()
+    def samples(self, times: int, count: int, *labels: Tensor) -> list[Tensor]:
+        return [self.sample(count, *labels) for _ in range(times)]
+
+    @torch.no_grad()
     def settled_sample(self, count: int, *labels: Tensor) -> Tensor:
         """A sample under BatchNorm's running statistics."""
         was_training = self.training
@@ -55,7 +59,15 @@ class MapSampler(Sampler):
         self.project = nn.Linear(noise, math.prod(self.grid) * channels)
 
     def forward(self, noise: Tensor) -> Tensor:
-        maps = self.project(noise).view(len(noise), *self.grid, -1).permute(0, 3, 1, 2)
+        return self.enlarge(self.project(noise))
+
+    @torch.no_grad()
+    def samples(self, times: int, count: int, *labels: Tensor) -> list[Tensor]:
+        """The projection holds most of the weights, so they are read once for all."""
+        return [self.enlarge(part) for part in self.project(self.noise(times * count)).split(count)]
+
+    def enlarge(self, projected: Tensor) -> Tensor:
+        maps = projected.view(len(projected), *self.grid, -1).permute(0, 3, 1, 2)
         return self.layers(maps)[..., : self.height, : self.width]
 
 
@@ -91,6 +103,30 @@ class ImageGenerator(MapSampler):
         self.layers.extend([nn.BatchNorm2d(width), nn.ReLU(inplace=True), colours, nn.Sigmoid()])
 
 
+class CriticConv(nn.Conv2d):
+    """Where one window covers the maps, this is a linear layer of the taps that miss the padding.
+
+    That form is four times as fast on a CPU.
+    """
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if (taps := self._one_window(maps.shape[2:])) is None:
+            return super().forward(maps)
+        return F.linear(maps.permute(0, 2, 3, 1).flatten(1), taps, self.bias)[..., None, None]
+
+    def input_gradient(self, gradient: Tensor, size: Sequence[int]) -> Tensor:
+        """The gradient for maps of `size`, from that for their output."""
+        if (taps := self._one_window(size)) is None:
+            leftover = [side % self.stride[0] for side in size]
+            return F.conv_transpose2d(gradient, self.weight, None, self.stride, 1, leftover)
+        return (gradient.flatten(1) @ taps).view(len(gradient), *size, -1).permute(0, 3, 1, 2)
+
+    def _one_window(self, size: Sequence[int]) -> Tensor | None:
+        if max(size) + 2 >= self.kernel_size[0] + self.stride[0]:
+            return None
+        return self.weight.permute(0, 2, 3, 1)[:, 1 : 1 + size[0], 1 : 1 + size[1]].flatten(1)
+
+
 class Critic(nn.Module):
     """Maps of `shape` (C×H×W) to one unbounded score each."""
 
@@ -103,7 +139,7 @@ class Critic(nn.Module):
         widths = pairwise((channels, width, 2 * width, 4 * width, 8 * width))
         for (inputs, outputs), wanted in zip(widths, (2, 2, 2, last_stride), strict=True):
             kernel, stride = (4, wanted) if min(size) > 1 else (3, 1)
-            self.convolutions.append(nn.Conv2d(inputs, outputs, kernel, stride, padding=1))
+            self.convolutions.append(CriticConv(inputs, outputs, kernel, stride, padding=1))
             size = [(side + 2 - kernel) // stride + 1 for side in size]
         self.score = nn.Linear(8 * width * math.prod(size), 1)
 
@@ -125,10 +161,9 @@ class Critic(nn.Module):
         for layer, (below, above) in reversed(
             list(zip(self.convolutions, pairwise(activations), strict=True))
         ):
-            assert isinstance(layer, nn.Conv2d)
+            assert isinstance(layer, CriticConv)
             gradient = torch.ops.aten.leaky_relu_backward(gradient, above, self.SLOPE, True)
-            leftover = [side % layer.stride[0] for side in below.shape[2:]]
-            gradient = F.conv_transpose2d(gradient, layer.weight, None, layer.stride, 1, leftover)
+            gradient = layer.input_gradient(gradient, below.shape[2:])
         return gradient.float()
 
     def _activations(self, maps: Tensor) -> list[Tensor]:

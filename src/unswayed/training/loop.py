@@ -12,6 +12,7 @@ from torch import Tensor
 
 from unswayed import seeds
 from unswayed.core import Action, Batch, Hardware, Phase, Step, Task, Trainable, ranks
+from unswayed.core.hardware import keep_freed_memory
 from unswayed.errors import DivergedError, Interrupted
 from unswayed.storage import Json
 from unswayed.training import replicas
@@ -60,6 +61,7 @@ class Trainer:
     ) -> Position:
         """Learn the first `stop_after` tasks, or all, and evaluate after each."""
         hardware, wanted = self.hardware, tasks[:stop_after]
+        keep_freed_memory()
         with seeds.preserved(hardware.device), hardware.repeatable(), self._signals.held():
             self._start(tasks)
             try:

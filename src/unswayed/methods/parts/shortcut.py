@@ -36,6 +36,8 @@ class Verdict(IntEnum):
     """The probe knows much, so debiasing is on trial."""
     NEEDED = 3
     """The trial cost accuracy."""
+    NEEDLESS = 4
+    """The trial cost none."""
 
 
 class Shortcut(nn.Module):
@@ -54,6 +56,15 @@ class Shortcut(nn.Module):
     @property
     def verdict(self) -> Verdict:
         return Verdict(int(self.finding))
+
+    @property
+    def on_trial(self) -> bool:
+        """Whether this task has a trial, pending or judged."""
+        return self.verdict not in (Verdict.HARMLESS, Verdict.PROVEN)
+
+    @property
+    def debiasing(self) -> bool:
+        return self.verdict not in (Verdict.HARMLESS, Verdict.NEEDED)
 
     def grow(self, task: Task) -> None:
         classes = len(task.classes)
@@ -91,23 +102,22 @@ class Shortcut(nn.Module):
         logits = torch.cat([classifier(images).logits for images in batches])
         labels, offsets = train.labels[rows].to(device), self.offsets(rows.to(device))
         alone = (logits.argmax(1) == labels).float()
-        for helped in (logits + offsets, offsets):
-            gains = (helped.argmax(1) == labels).float() - alone
-            if gains.sum() - gains.norm() > TOLERANCE * len(rows):
-                self.finding.fill_(Verdict.NEEDED)
+        gains = [(z.argmax(1) == labels).float() - alone for z in (logits + offsets, offsets)]
+        costly = any(gain.sum() - gain.norm() > TOLERANCE * len(rows) for gain in gains)
+        self.finding.fill_(Verdict.NEEDED if costly else Verdict.NEEDLESS)
 
     def offsets(self, positions: Tensor) -> Tensor:
         """log(FLOOR + odds) for every class, shifted to be 0 where the probe has no opinion."""
         odds = self.odds.new_zeros(len(positions), len(self.fickle))
         odds.scatter_(1, self.guesses[positions], self.odds[positions])
-        debiasing = (self.finding == Verdict.PROVEN) | (self.finding == Verdict.SUSPECTED)
+        debiasing = (self.finding != Verdict.HARMLESS) & (self.finding != Verdict.NEEDED)
         return ((odds + FLOOR).log() - math.log1p(FLOOR)) * (self.probe.known & debiasing)
 
     def weights(self, train: Examples, exponent: float) -> Tensor:
         """How often to draw each image: more where the probe doubts its label."""
         own = (self.odds.cpu() * (self.guesses.cpu() == train.labels[:, None])).sum(1)
         weights = (own + FLOOR) ** -exponent
-        return weights if self.verdict is Verdict.PROVEN else weights * ~_held_out(train)
+        return weights * ~_held_out(train) if self.verdict is Verdict.SUSPECTED else weights
 
     def _cross_fit(self, statistics: Tensor, labels: Tensor, folds: Tensor) -> None:
         for fold in range(FOLDS):
@@ -144,6 +154,7 @@ def _changed_hands(earlier: Tensor, labels: Tensor, lead: float) -> bool:
         return False
     size = int(torch.maximum(earlier, labels).max()) + 1
     shares = labels.new_zeros(size, size, dtype=torch.float)
-    shares.index_put_((earlier[::2], labels[::2]), 1 / labels.bincount()[labels[::2]], True)
-    renamed = shares.argmax(1)[earlier[1::2]]
-    return _lead(earlier, labels) < lead / 3 and _lead(renamed, labels[1::2]) > lead * 2 / 3
+    half = class_ranks(labels.cpu()).to(labels.device) % 2 == 0
+    shares.index_put_((earlier[half], labels[half]), 1 / labels.bincount()[labels[half]], True)
+    renamed = shares.argmax(1)[earlier[~half]]
+    return _lead(earlier, labels) < lead / 3 and _lead(renamed, labels[~half]) > lead * 2 / 3

@@ -56,9 +56,7 @@ class Adversaries(nn.Module):
 
     def fit(self, real: Tensor, step: Step, *labels: Tensor) -> None:
         """Five critic steps on the one batch, then a generator step."""
-        for _ in range(CRITIC_STEPS):
-            with torch.no_grad():
-                fake = self.generator.sample(len(real), *labels)
+        for fake in self.generator.samples(CRITIC_STEPS, len(real), *labels):
             step.descend(self.critic_optimiser, self.critic_loss(real, fake, *labels), "critic")
         step.descend(self.generator_optimiser, self.generator_loss(len(real), *labels), "generator")
 
