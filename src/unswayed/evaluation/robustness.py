@@ -43,8 +43,8 @@ def generated_errors(predictor: Predictor, examples: Examples) -> Errors:
         for images, labels in zip(
             examples.in_order(chunk, cpu), examples.labels.split(chunk), strict=True
         ):
-            names, severities = ([cases[case][part] for case in own] for part in (0, 1))
-            versions = spread(corrupt, [images] * len(own), names, severities)
+            arguments = zip(*((images, *cases[case]) for case in own), strict=True)
+            versions = spread(corrupt, *arguments)
             for case, version in zip(own, versions, strict=True):
                 wrong[case] += (predictor.labels([version]) != labels).sum()
     errors = 100 * ranks.total(wrong).double().view(len(BENCHMARK), -1) / len(examples)

@@ -116,7 +116,7 @@ def _on_this_machine(meeting: Path, rank: int, hardware: list[Hardware]) -> Iter
             stack.callback(os.environ.pop, name)
         torch.set_num_threads(max(1, threads // len(hardware)))
         stack.callback(torch.set_num_threads, threads)
-        store = distributed.FileStore(str(meeting), len(hardware))
+        store = distributed.FileStore(str(meeting), len(hardware))  # type: ignore[attr-defined]
         distributed.init_process_group("gloo", store=store, rank=rank, world_size=len(hardware))
         stack.callback(_leave)
         with _grouped(hardware[rank]):
@@ -129,6 +129,7 @@ def _grouped(hardware: Hardware) -> Iterator[None]:
     with torch.cuda.device(hardware.device if on_cuda else -1):
         backend = "cpu:gloo,cuda:nccl" if on_cuda else "gloo"
         group = distributed.new_group(backend=backend, timeout=PATIENCE)
+        assert isinstance(group, distributed.ProcessGroup)
         try:
             with ranks.among(group):
                 yield
