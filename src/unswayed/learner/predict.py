@@ -23,8 +23,8 @@ from unswayed.errors import UnswayedError
 from unswayed.evaluation.predictor import Predictor
 from unswayed.networks.classifier import Inputs
 
-CLOSE_CALL = 1.0
-"""A lead in logits, well above what bfloat16's rounding can overturn."""
+CLOSE_CALL = 0.5
+"""A lead in logits, a few times what bfloat16's rounding has been seen to move them."""
 
 Item = Path | Image.Image | UnswayedError
 

@@ -87,7 +87,7 @@ class Shortcut(nn.Module):
             earlier = self._guess(statistics[shared])[1][:, 0]
             self._cross_fit(statistics, labels, class_ranks(train.labels).to(device) % FOLDS)
         lead = _lead(self.guesses[:, 0], labels)
-        if lead >= LEAST_LEAD and _changed_hands(earlier, labels[shared], lead):
+        if lead >= LEAST_LEAD and _changed_hands(earlier, labels[shared]):
             self.fickle[labels[shared]] = True
         if lead >= LEAST_LEAD and self.fickle[labels].float().mean() > 0.5:
             self.finding.fill_(Verdict.PROVEN)
@@ -145,16 +145,18 @@ def _lead(guesses: Tensor, labels: Tensor) -> float:
     return float(recalls - 1) / (classes - 1) if classes > 1 else 0
 
 
-def _changed_hands(earlier: Tensor, labels: Tensor, lead: float) -> bool:
-    """Whether the `earlier` probe's guesses are wrong, yet tell the classes apart once renamed.
+def _changed_hands(earlier: Tensor, labels: Tensor) -> bool:
+    """Whether the `earlier` probe's guesses tell the classes apart better once all are renamed.
 
-    Under a new camera or style they are merely wrong. Half the images choose the renaming.
+    Under a new camera or style they are merely wrong. Half the images choose the renaming, and
+    on the others it must beat chance by three standard errors.
     """
-    if len(labels) < 2:
+    half = class_ranks(labels.cpu()).to(labels.device) % 2 == 0
+    if (classes := len(labels[~half].unique())) < 2:
         return False
     size = int(torch.maximum(earlier, labels).max()) + 1
     shares = labels.new_zeros(size, size, dtype=torch.float)
-    half = class_ranks(labels.cpu()).to(labels.device) % 2 == 0
     shares.index_put_((earlier[half], labels[half]), 1 / labels.bincount()[labels[half]], True)
-    renamed = shares.argmax(1)[earlier[~half]]
-    return _lead(earlier, labels) < lead / 3 and _lead(renamed, labels[~half]) > lead * 2 / 3
+    renamed = shares.fill_diagonal_(-1).argmax(1)[earlier[~half]]
+    error = 1 / math.sqrt((classes - 1) * len(renamed))
+    return _lead(renamed, labels[~half]) > max(_lead(earlier, labels), LEAST_LEAD, 3 * error)
