@@ -17,6 +17,7 @@ from unswayed.core.task import Task
 from unswayed.errors import UnswayedError
 from unswayed.networks.classifier import Classifier, Output
 from unswayed.options import Options
+from unswayed.storage import Json
 from unswayed.transforms.augment import shift_and_flip
 from unswayed.transforms.distort import distort
 from unswayed.transforms.perturb import perturb
@@ -49,8 +50,8 @@ class Method(Trainable):
         """How many classes were known before the current task."""
 
     @classmethod
-    def training_defaults(cls, scale: str, pretrained: bool) -> dict[str, object]:
-        """Training settings that the method brings, in place of a benchmark's or `learn`'s."""
+    def defaults(cls, scale: str, pretrained: bool) -> Json:
+        """Tables of settings that the method brings, in place of a benchmark's or `learn`'s."""
         return {}
 
     @property

@@ -1,7 +1,7 @@
 """A benchmark's default settings, from benchmarks/presets/<benchmark>.toml.
 
 A preset has a table for each scale, in the form of a --config file, and `all` under every scale.
-Over a scale lie its `by_backbone.<name>` table, the method's `training_defaults`, and then
+Over a scale lie its `by_backbone.<name>` table, the method's `defaults`, and then
 `by_method.<name>` for the method and each of its ancestors. `extends` names a preset that lies
 under the whole file.
 """
@@ -26,8 +26,7 @@ def preset(benchmark: str, scale: str, method: type[Method], changes: Json) -> J
     values = overlay({"method": method.by_scale.get(scale, {})}, overlay(common, scales[scale]))
     backbone = str(overlay(values, changes)["network"]["backbone"])
     values = overlay(values, values.get("by_backbone", {}).get(backbone, {}))
-    training = method.training_defaults(scale, starts_trained(backbone))
-    values = overlay(values, {"training": training})
+    values = overlay(values, method.defaults(scale, starts_trained(backbone)))
     for ancestor in reversed(method.__mro__):
         values = overlay(values, values.get("by_method", {}).get(METHODS.name_of(ancestor), {}))
     debiasing = values.pop("debiasing", {})

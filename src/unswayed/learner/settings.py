@@ -18,10 +18,9 @@ def resolve(method: type[Method], pretrained: bool, changes: Json) -> Json:
     """Every value of every table, from the defaults and the user's `changes`."""
     defaults = {
         "method": method.by_scale.get("small", {}),
-        "training": RECIPE
-        | (FROM_TRAINED_WEIGHTS if pretrained else FROM_SCRATCH)
-        | method.training_defaults("learn", pretrained),
+        "training": RECIPE | (FROM_TRAINED_WEIGHTS if pretrained else FROM_SCRATCH),
     }
+    defaults = overlay(defaults, method.defaults("learn", pretrained))
     return changed(method, defaults | ({"debiasing": {}} if method.debiased else {}), changes)
 
 

@@ -35,8 +35,10 @@ from unswayed.methods.parts.exemplars import Exemplars
 from unswayed.methods.parts.rehearsal import drift
 from unswayed.methods.parts.shortcut import Shortcut
 from unswayed.networks.heads import CosineHead
+from unswayed.storage import Json
 from unswayed.transforms.recolour import recoloured
 
+PERTURBED = 0.5
 FROM_SCRATCH = {
     "optimiser": "muon",
     "batch_size": 64,
@@ -47,6 +49,7 @@ FROM_SCRATCH = {
     "schedule": "linear",
     "warmup_epochs": 0.4,
     "crop_padding": 2,
+    "perturb": PERTURBED,
 }
 COSINE_SCALE = 12
 
@@ -62,7 +65,6 @@ class Unswayed(Method):
         recolouring: float = Field(0.8, ge=0, le=1)
 
     config: Config
-    capturable = True
     shares: Tensor
     """log π."""
 
@@ -73,9 +75,11 @@ class Unswayed(Method):
             classifier.head.scale.requires_grad_(False).fill_(COSINE_SCALE)
 
     @classmethod
-    def training_defaults(cls, scale: str, pretrained: bool) -> dict[str, object]:
+    def defaults(cls, scale: str, pretrained: bool) -> Json:
+        if pretrained:  # its few steps, at the benchmark's low rate, need little holding back
+            return {"training": {"perturb": PERTURBED}, "method": {"distillation": 1}}
         length = {"epochs": 15, "later_epochs": 8} if scale == "small" else {}
-        return {"perturb": 0.5} | ({} if pretrained else FROM_SCRATCH | length)
+        return {"training": FROM_SCRATCH | length}
 
     def grow(self, task: Task) -> None:
         self.teacher = Teacher(self.classifier) if self.classifier.classes else None
