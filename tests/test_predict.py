@@ -48,6 +48,21 @@ def paint(path, colour="red"):
     return path
 
 
+def test_close_calls_are_settled_in_float32():
+    """bfloat16 rounds 1.001 to 1, and 0.3 to 0.3008."""
+    mixing = nn.Conv2d(3, 2, 1, bias=False)
+    mixing.weight.data = torch.tensor([[1, 0, 0.3], [1.001, 0, 0]]).view(2, 3, 1, 1)
+    classifier = Classifier(Backbone([mixing]), Inputs((1, 1), (0, 0, 0), (1, 1, 1)))
+    classifier.grow("ab")
+    classifier.head.load_state_dict({"weight": 5 * torch.eye(2), "bias": torch.zeros(2)})
+    images = torch.tensor([[255, 0, 0], [0, 0, 255]]).byte().view(2, 3, 1, 1)
+    fast = Hardware(CPU.device, bfloat16=True)
+    (close, clear), exact = (list(predict(classifier, images, fast, exact=e)) for e in (0, 1))
+    assert (close.label, clear.label) == ("b", "a")
+    assert exact[1].confidence == pytest.approx(1 / (1 + np.exp(-1.5)), abs=1e-6)
+    assert 1e-4 < abs(clear.confidence - exact[1].confidence) < 1e-2
+
+
 def test_files_and_folders_are_labelled_in_order(colours, tmp_path):
     files = [paint(tmp_path / f"in/{n // 9}/{n:02}.PNG", COLOURS[n % 3]) for n in range(40)]
     (tmp_path / "in/README").touch()

@@ -26,6 +26,11 @@ TINTS = torch.tensor([[90, 0, 0], [0, 90, 0], [0, 0, 90], [60, 60, 0]])
 LABELS = torch.arange(200) % 4
 
 
+@pytest.fixture
+def small_trials(monkeypatch):
+    monkeypatch.setattr("unswayed.methods.parts.shortcut.LEAST_HELD_OUT", 4)
+
+
 def tinted(tints, seed=0):
     """Noise, in which the tint is all there is to see."""
     noise = torch.randint(120, (len(tints), 3, 8, 8), generator=torch.Generator().manual_seed(seed))
@@ -108,7 +113,11 @@ def test_the_probe_sees_colour_and_is_blind_to_position():
     assert_close(*texture_statistics(Examples.of(blots, LABELS[:2]), CPU.device))
 
 
-def test_verdicts():
+def test_there_is_no_trial_with_too_few_images_to_judge_it():
+    assert examined(tinted(LABELS))[0].verdict is Verdict.HARMLESS
+
+
+def test_verdicts(small_trials):
     unrelated = torch.randint(4, (200,), generator=torch.Generator().manual_seed(1))
     own, again, moved = tinted(LABELS), tinted(LABELS, seed=1), tinted((LABELS + 1) % 4, seed=1)
     assert examined(tinted(unrelated))[0].verdict is Verdict.HARMLESS
@@ -118,7 +127,7 @@ def test_verdicts():
     assert examined(own, moved, moved)[0].verdict is Verdict.PROVEN
 
 
-def test_images_that_contradict_the_probe_weigh_more_and_a_trial_spares_its_judges():
+def test_images_that_contradict_the_probe_weigh_more_and_a_trial_spares_its_judges(small_trials):
     contrary = torch.arange(200) < 16
     shortcut, examples = examined(tinted((LABELS + contrary * (1 + torch.arange(200) // 6)) % 4))
     weights = shortcut.weights(examples, exponent=1)
@@ -151,16 +160,17 @@ def phases_run(folder):
     return [line["phase"] for line in lines if "phase" in line]
 
 
-def test_where_colour_is_the_class_the_trial_fails_and_accuracy_stays(tmp_path):
-    task = Task(0, CLASSES, Examples.of(tinted(LABELS), LABELS))
-    method = train(build(Unswayed, {"recolouring": 1}, epochs=8), [task], tmp_path)
-    assert method.shortcut.verdict is Verdict.NEEDED
-    assert phases_run(tmp_path) == ["debias"] * 3 + ["train"] * 8
+def test_where_colour_is_the_class_the_trial_fails_and_accuracy_stays(small_trials, tmp_path):
+    both = Examples.of(tinted(LABELS.repeat(2)), LABELS.repeat(2))
+    tasks = [Task(0, CLASSES, both[:200]), Task(1, CLASSES, both[200:])]
+    method = train(build(Unswayed, {"recolouring": 1}, epochs=8), tasks, tmp_path)
+    assert method.shortcut.verdict is Verdict.STILL_NEEDED
+    assert phases_run(tmp_path) == ["debias"] * 3 + ["train"] * 16
     assert hits(method, Examples.of(tinted(LABELS, seed=5), LABELS)).mean() > 0.98
 
 
 @pytest.mark.parametrize("debiasing", [None, {}])
-def test_resumes_exactly_before_and_after_a_trial(debiasing, tmp_path, monkeypatch):
+def test_resumes_exactly_before_and_after_a_trial(small_trials, debiasing, tmp_path, monkeypatch):
     tasks, _ = stream("biased", per_task=40)
     unbroken = train(build(Unswayed, debiasing=debiasing), tasks, tmp_path / "unbroken")
     assert "debias" in phases_run(tmp_path / "unbroken")
@@ -186,7 +196,7 @@ def test_resumes_exactly_before_and_after_a_trial(debiasing, tmp_path, monkeypat
 
 
 def test_it_is_the_default_and_unlearns_the_colour_of_real_digits(tmp_path):
-    options = {"scale": "demo", "bias": 0.99, "stop_after": 2, "epochs": 4, "quiet": True}
+    options = {"scale": "demo", "bias": 0.99, "stop_after": 3, "epochs": 4, "quiet": True}
     ours = unswayed.run("biased-mnist", out=tmp_path / "ours", **options)
     blind = unswayed.run(
         "biased-mnist", out=tmp_path / "blind", config={"method": {"probe": False}}, **options

@@ -23,21 +23,27 @@ would otherwise learn to cancel by looking at the very shortcut."""
 LEAST_LEAD, STRONG_LEAD = 0.15, 0.6
 """Of the probe's accuracy, where 0 is chance and 1 is perfect."""
 HELD_OUT_ONE_IN = 10
+LEAST_HELD_OUT = 100
+"""With fewer, a trial could not see harm, so there is none."""
 TOLERANCE = 0.01
 """The accuracy that a trial may cost."""
 
 
 class Verdict(IntEnum):
+    """Those from `SUSPECTED` on call for debiasing."""
+
     HARMLESS = 0
     """The probe knows too little to matter."""
-    PROVEN = 1
-    """The same looks have gone with other classes before."""
-    SUSPECTED = 2
+    NEEDED = 1
+    """A trial of debiasing cost accuracy."""
+    STILL_NEEDED = 2
+    """An earlier trial did, and the classes look as they did then."""
+    SUSPECTED = 3
     """The probe knows much, so debiasing is on trial."""
-    NEEDED = 3
-    """The trial cost accuracy."""
     NEEDLESS = 4
-    """The trial cost none."""
+    """The trial cost no accuracy."""
+    PROVEN = 5
+    """The same looks have gone with other classes before."""
 
 
 class Shortcut(nn.Module):
@@ -52,6 +58,7 @@ class Shortcut(nn.Module):
         super().__init__()
         self.probe = Probe()
         self.register_buffer("fickle", torch.zeros(0, dtype=torch.bool))
+        self.register_buffer("finding", torch.tensor(Verdict.HARMLESS))
 
     @property
     def verdict(self) -> Verdict:
@@ -60,11 +67,11 @@ class Shortcut(nn.Module):
     @property
     def on_trial(self) -> bool:
         """Whether this task has a trial, pending or judged."""
-        return self.verdict not in (Verdict.HARMLESS, Verdict.PROVEN)
+        return self.verdict in (Verdict.SUSPECTED, Verdict.NEEDED, Verdict.NEEDLESS)
 
     @property
     def debiasing(self) -> bool:
-        return self.verdict not in (Verdict.HARMLESS, Verdict.NEEDED)
+        return self.verdict >= Verdict.SUSPECTED
 
     def grow(self, task: Task) -> None:
         classes = len(task.classes)
@@ -73,12 +80,13 @@ class Shortcut(nn.Module):
         shape = len(task.train), min(GUESSES, classes)
         self.register_buffer("guesses", torch.zeros(shape, dtype=torch.long))
         self.register_buffer("odds", torch.zeros(shape))
-        self.register_buffer("finding", torch.tensor(Verdict.HARMLESS))
 
     def examine(self, train: Examples) -> None:
         """Fit the probe to `train`, and find a verdict."""
         device = self.odds.device
         labels = train.labels.to(device)
+        was_needed = self.verdict in (Verdict.NEEDED, Verdict.STILL_NEEDED)
+        self.finding.fill_(Verdict.HARMLESS)
         if len(labels.unique()) < 2 or not _held_out(train).any():
             return
         with torch.autocast(device.type, enabled=False):
@@ -91,8 +99,13 @@ class Shortcut(nn.Module):
             self.fickle[labels[shared]] = True
         if lead >= LEAST_LEAD and self.fickle[labels].float().mean() > 0.5:
             self.finding.fill_(Verdict.PROVEN)
-        elif lead >= STRONG_LEAD:
-            self.finding.fill_(Verdict.SUSPECTED)
+        elif lead >= STRONG_LEAD and _held_out(train).sum() >= LEAST_HELD_OUT:
+            unchanged = (
+                shared.float().mean() > 0.5 and _lead(earlier, labels[shared]) > lead * 2 / 3
+            )
+            self.finding.fill_(
+                Verdict.STILL_NEEDED if was_needed and unchanged else Verdict.SUSPECTED
+            )
 
     @torch.no_grad()
     def judge(self, train: Examples, classifier: Classifier) -> None:
@@ -110,7 +123,7 @@ class Shortcut(nn.Module):
         """log(FLOOR + odds) for every class, shifted to be 0 where the probe has no opinion."""
         odds = self.odds.new_zeros(len(positions), len(self.fickle))
         odds.scatter_(1, self.guesses[positions], self.odds[positions])
-        debiasing = (self.finding != Verdict.HARMLESS) & (self.finding != Verdict.NEEDED)
+        debiasing = self.finding >= Verdict.SUSPECTED
         return ((odds + FLOOR).log() - math.log1p(FLOOR)) * (self.probe.known & debiasing)
 
     def weights(self, train: Examples, exponent: float) -> Tensor:
