@@ -4,12 +4,10 @@ The JPEGs are synthetic, 500×375 and about 110 kB, as ImageNet's are on average
 page cache, so a disk's speed is left out. Memory is as Linux reports it.
 """
 
-import multiprocessing
 import os
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,7 +17,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, transforms
 
-from speed.timing import peak_gigabytes
+from speed.timing import afresh, peak_gigabytes
 from unswayed.data.examples import Request
 from unswayed.data.files import THREADS, ImageFiles
 from unswayed.data.folders import index_classes
@@ -89,6 +87,4 @@ def report(hardware, peers):
         build(Path(temporary), FILES)
         size = next(Path(temporary).glob("*/*")).stat().st_size
         print(f"\n{FILES:,} files of {size / 1000:.0f} kB, {THREADS} threads or workers")
-        # In a process of its own, so that the peak is not an earlier section's.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            pool.submit(measure, Path(temporary), FILES, IMAGES).result()
+        afresh(measure, Path(temporary), FILES, IMAGES)

@@ -1,15 +1,13 @@
 """Time and peak memory of whole runs at ten times the images, classes or tasks."""
 
-import multiprocessing
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import torch
 from torch.utils.data import TensorDataset
 
 import unswayed
-from speed.timing import head, peak_gigabytes, row
+from speed.timing import afresh, head, peak_gigabytes, row
 
 METHODS = ("unswayed", "ccil", "derpp", "analytic")
 SHAPES = {
@@ -43,7 +41,6 @@ def report(hardware, peers):
     for method in METHODS:
         cells = []
         for shape in SHAPES.values():
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                seconds, peak = pool.submit(run, method, str(hardware.device), *shape).result()
+            seconds, peak = afresh(run, method, str(hardware.device), *shape)
             cells.append(f"{seconds:.1f}, {peak:.2f}")
         row(f"`{method}`", *cells)

@@ -1,7 +1,7 @@
 """Training steps through the real loop, data loading included.
 
-"Plain" is the same code in float32 and torch's default memory layout, without CUDA graphs, and
-with the original AdaIN's architecture for the stylizer.
+"Plain" is the same code in float32, with the default memory layout and allocator, without CUDA
+graphs, and with the original AdaIN's architecture for the stylizer.
 """
 
 import contextlib
@@ -16,12 +16,12 @@ import torch
 from torch.utils.data import TensorDataset
 from torch.utils.flop_counter import FlopCounterMode
 
-from speed.timing import head, row
+from speed.timing import afresh, head, row
 from unswayed.catalog import METHODS
 from unswayed.core import Hardware, Step
 from unswayed.experiment.experiment import Experiment
 from unswayed.experiment.settings import Settings
-from unswayed.training import Trainer
+from unswayed.training import Trainer, loop
 from unswayed.transforms.style import Stylizer, vgg_networks
 
 MNIST = "biased-mnist", {"benchmark": {"packaged_sample": True}}
@@ -60,6 +60,7 @@ def measure(name, hardware, plain=False):
         method.debiasing.stylizer = Stylizer(*vgg_networks())
     if plain:
         hardware = Plain(**vars(hardware))
+        loop.keep_freed_memory = lambda: None
     size = method.recipe.batch_size
     whole_batches = second.train[torch.arange(100 * size) % len(second.train)]
     tasks = [replace(first, train=first.train[:size]), replace(second, train=whole_batches)]
@@ -100,7 +101,7 @@ def report(hardware, peers, names=CASES):
     head("Step, ms", "Default", "Float32", "Plain", "Peers", "Ratio", "In float32", "Of ceiling")
     for name in names:
         (ours, operations), (exact, _) = measure(name, hardware), measure(name, float32)
-        (plain, _), others = measure(name, float32, plain=True), peers.seconds(name)
+        (plain, _), others = afresh(measure, name, float32, True), peers.seconds(name)
         rival = min(others.values(), default=plain)
         row(
             f"`{name}`",

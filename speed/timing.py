@@ -1,11 +1,13 @@
 """Timing other processes, and printing Markdown tables."""
 
+import multiprocessing
 import re
 import shlex
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 UNSWAYED = sys.executable, "-m", "unswayed"
@@ -23,6 +25,12 @@ class Peers:
             if words := subprocess.check_output([*shlex.split(command), case]).split():
                 found[name] = float(words[-1])
         return found
+
+
+def afresh(function, *arguments):
+    """Call `function` in a new process, with its own allocator and peak memory."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def cost(*command):

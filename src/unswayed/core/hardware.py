@@ -1,6 +1,7 @@
 """The device, and the fastest precision and memory layout that it has."""
 
 import ctypes
+import math
 import os
 import platform
 import re
@@ -15,6 +16,9 @@ from torch import nn
 
 from unswayed.core import ranks
 from unswayed.errors import UnswayedError
+
+PIXELS_PER_BATCH = {"cpu": 2**16, "cuda": 2**21, "mps": 2**19}
+"""On a CPU, a batch whose feature maps fit the cache is fastest."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,11 @@ class Hardware:
             "threads": torch.get_num_threads(),
             "precision": "bfloat16" if self.bfloat16 else "float32",
         }
+
+
+def images_at_once(device: torch.device, size: tuple[int, ...]) -> int:
+    """How many images of `size` to pass through a network that is not learning."""
+    return max(8, PIXELS_PER_BATCH[device.type] // math.prod(size))
 
 
 def keep_freed_memory() -> None:

@@ -1,6 +1,5 @@
 """Running a model over examples."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -8,10 +7,8 @@ import torch
 from torch import Tensor
 
 from unswayed.core import Hardware, ranks
+from unswayed.core.hardware import images_at_once
 from unswayed.data.examples import Examples
-
-PIXELS_PER_BATCH = {"cpu": 2**16, "cuda": 2**21, "mps": 2**19}
-"""On a CPU, a batch whose feature maps fit the cache is fastest."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +19,7 @@ class Predictor:
     hardware: Hardware
 
     def batch_size(self, size: tuple[int, ...]) -> int:
-        return max(8, PIXELS_PER_BATCH[self.hardware.device.type] // math.prod(size))
+        return images_at_once(self.hardware.device, size)
 
     @torch.no_grad()
     def scores(self, batches: Iterable[Tensor]) -> Iterable[Tensor]:

@@ -9,6 +9,7 @@ An imported classifier keeps its rows, and `parts.gate` decides which images go 
 """
 
 import copy
+import math
 from collections.abc import Callable
 from typing import cast
 
@@ -28,6 +29,7 @@ from unswayed.core import (
     Task,
     ranks,
 )
+from unswayed.core.hardware import images_at_once
 from unswayed.errors import UnswayedError
 from unswayed.methods.parts.discount import choose_discount
 from unswayed.methods.parts.discriminant import Discriminant
@@ -94,8 +96,10 @@ class Analytic(Method):
         # Kernels may round differently at each batch size, so a short batch is filled up.
         assert batch.positions is not None
         own, size = len(batch.labels), self.recipe.batch_size
-        rows = torch.arange(size // ranks.count(), device=self.device) % own
-        features = ranks.joined(self.classifier(batch.images[rows]).features[:own])
+        part = min(size // ranks.count(), images_at_once(self.device, self.classifier.inputs.size))
+        rows = (torch.arange(math.ceil(own / part) * part, device=self.device) % own).split(part)
+        features = torch.cat([self.classifier(batch.images[some]).features for some in rows])
+        features = ranks.joined(features[:own])
         positions = ranks.joined(batch.positions).unique()
         filled = features[torch.arange(size, device=self.device) % len(features)]
         self._count(self.moments, filled, ranks.joined(batch.labels)[: len(positions)])
