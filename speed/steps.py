@@ -31,6 +31,8 @@ CASES = {
     **dict.fromkeys(("ccil", "shape-texture", "unswayed"), ("cifar100", {})),
     **dict.fromkeys(("er", "derpp", "lwf", "ewc", "icarl"), AS_PEERS_TRAIN),
 }
+# The Fisher of an untrained network is so large that the usual strength would diverge.
+CASES["ewc"] = "cifar100", AS_PEERS_TRAIN[1] | {"method": {"strength": 1e-9}}
 WARM_UP_STEPS = 5
 SECONDS = {"cpu": 5, "mps": 3, "cuda": 1}
 
@@ -79,6 +81,7 @@ def measure(name, hardware, plain=False):
         trainer.train(tasks)
     phase = method.phases(tasks[1])[trainer.position.phase]
     with FlopCounterMode(display=False) as counter, hardware.autocast():
+        counter.mod_tracker.__exit__()  # its hooks refuse a module that is called on a weight
         phase.step(next(phase.batches.iterate(0, 0, hardware.device)), Step(hardware.device))
     return statistics.median(b - a for a, b in itertools.pairwise(times)), counter.get_total_flops()
 

@@ -68,7 +68,7 @@ def test_the_example_method(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", METHODS.entries)
 def test_every_method_and_setting_is_documented(name):
-    page = (ROOT / "docs/methods.md").read_text()
+    page = (ROOT / "docs" / ("unswayed.md" if name == "unswayed" else "methods.md")).read_text()
     assert [
         n for n in (name, *METHODS.load(name).Config.model_fields) if f"`{n}`" not in page
     ] == []
