@@ -19,6 +19,7 @@ import unswayed
 from unswayed import Learner, UnswayedError, UpdateRefused, storage
 from unswayed.catalog import METHODS
 from unswayed.cli import main
+from unswayed.learner import settings
 from unswayed.learner.history import History
 from unswayed.learner.intake import _first_occurrences
 
@@ -271,6 +272,21 @@ def test_a_mistake_leaves_the_model_as_it_was(model, options, message, tmp_path,
     assert learn(model, tmp_path / "second", *options) == 2
     assert message in capsys.readouterr().err
     assert files(model) == before
+
+
+def test_a_model_from_before_a_setting_existed_still_learns(tmp_path, monkeypatch):
+    resolve = settings.resolve
+
+    def as_in_the_first_release(*arguments):
+        tables = resolve(*arguments)
+        del tables["training"]["perturb"]
+        return tables
+
+    options = "--method", "er", "--backbone", "pooled-cnn", "--size", "16", "--epochs", "1"
+    with monkeypatch.context() as patch:
+        patch.setattr(settings, "resolve", as_in_the_first_release)
+        assert learn(tmp_path / "old", write(tmp_path / "a", {ROWS: 4, PLAIN: 4}), *options) == 0
+    assert learn(tmp_path / "old", write(tmp_path / "b", {COLUMNS: 4}), *options) == 0
 
 
 def test_bad_input_creates_nothing_and_other_folders_are_left_alone(tmp_path, capsys):

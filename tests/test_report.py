@@ -35,6 +35,12 @@ def headline(page):
     return re.findall(r'<tr><th scope="row">([^<]*)</th>\s*<td>([^<]*)</td>', page)
 
 
+def test_a_run_from_before_a_setting_existed_joins_its_later_seeds(record, tmp_path):
+    old, new = variant(record, 0, 80), variant(record, 1, 82)
+    del old["settings"]["training"]["perturb"]
+    assert headline(page_of(tmp_path, [old, new]))[0] == ("er", "81.00 ± 1.41")
+
+
 def test_seeds_are_averaged_and_other_settings_are_kept_apart(record, tmp_path):
     seeds = [variant(record, seed, accuracy) for seed, accuracy in enumerate((80, 82, 87))]
     page = page_of(

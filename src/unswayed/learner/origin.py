@@ -68,7 +68,9 @@ class Choices:
     def require_match(self, state: State, folder: Path) -> None:
         """Repeating a model's own choices is harmless. Others would be silently ignored."""
         origin, described = state.origin, state.origin["classifier"]
-        tables = settings.changed(type(state.method), origin["settings"], read_config(self.config))
+        # An earlier release's model lacks the newer settings, which then have their defaults.
+        stored = settings.changed(type(state.method), origin["settings"], {})
+        tables = settings.changed(type(state.method), stored, read_config(self.config))
         agrees = {
             f"--method {origin['method']}": self.method in (None, origin["method"]),
             f"--backbone {described['backbone']}": self.backbone is None
@@ -76,7 +78,7 @@ class Choices:
             or full_name(self.backbone) == described["backbone"],
             f"--size {min(described['size'])}": self.size in (None, min(described["size"])),
             f"--seed {origin['seed']}": self.seed in (None, origin["seed"]),
-            "other settings": tables == origin["settings"],
+            "other settings": tables == stored,
         }
         if self.weights is not None:
             imported = self._imported()[0]

@@ -9,7 +9,9 @@ from statistics import fmean, stdev
 from typing import Any
 
 from unswayed import storage
+from unswayed.core import Recipe
 from unswayed.errors import UnswayedError
+from unswayed.options import overlay
 from unswayed.report.glossary import format_value, in_order
 from unswayed.storage import Json
 
@@ -26,7 +28,9 @@ class Run:
 
     @property
     def settings(self) -> Json:
-        tables = self.record["settings"].items()
+        """A training setting that is newer than the run had its default."""
+        defaults = {"training": Recipe().model_dump(mode="json")}
+        tables = overlay(defaults, self.record["settings"]).items()
         return {f"{table}.{name}": value for table, row in tables for name, value in row.items()}
 
 
