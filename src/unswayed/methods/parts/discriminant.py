@@ -25,7 +25,9 @@ class Discriminant:
         """P = ((1 − α)Σ + α·σ²I)⁻¹, where σ² is the mean variance."""
         shrunk = (1 - shrinkage) * covariance
         shrunk.diagonal().add_(shrinkage * covariance.diagonal().mean().abs() + LEAST_VARIANCE)
-        precision = torch.cholesky_inverse(torch.linalg.cholesky(shrunk))
+        # Taking images out of the sums can leave a near-zero Σ a little negative.
+        factor, indefinite = torch.linalg.cholesky_ex(shrunk)
+        precision = torch.linalg.inv(shrunk) if indefinite else torch.cholesky_inverse(factor)
         # Images that made Σ look too near. Sherman and Morrison's formula leaves each one out.
         seen = torch.tensordot(precision, covariance)
         leverage = (1 - shrinkage) * seen / freedom if freedom else 0
