@@ -100,12 +100,9 @@ class Shortcut(nn.Module):
         if lead >= LEAST_LEAD and self.fickle[labels].float().mean() > 0.5:
             self.finding.fill_(Verdict.PROVEN)
         elif lead >= STRONG_LEAD and _held_out(train).sum() >= LEAST_HELD_OUT:
-            unchanged = (
-                shared.float().mean() > 0.5 and _lead(earlier, labels[shared]) > lead * 2 / 3
-            )
-            self.finding.fill_(
-                Verdict.STILL_NEEDED if was_needed and unchanged else Verdict.SUSPECTED
-            )
+            same_classes = was_needed and shared.float().mean() > 0.5
+            settled = same_classes and _lead(earlier, labels[shared]) > lead * 2 / 3
+            self.finding.fill_(Verdict.STILL_NEEDED if settled else Verdict.SUSPECTED)
 
     @torch.no_grad()
     def judge(self, train: Examples, classifier: Classifier) -> None:
