@@ -29,7 +29,7 @@ class Run:
     @property
     def settings(self) -> Json:
         """A training setting that is newer than the run had its default."""
-        defaults = {"training": Recipe().model_dump(mode="json")}
+        defaults = {"training": Recipe.model_validate({}).model_dump(mode="json")}
         tables = overlay(defaults, self.record["settings"]).items()
         return {f"{table}.{name}": value for table, row in tables for name, value in row.items()}
 
