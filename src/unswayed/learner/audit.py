@@ -1,6 +1,7 @@
 """`audit`: how accurate and robust a model is on labelled images, and what it leans on."""
 
 import copy
+import math
 import os
 import time
 from collections import Counter
@@ -14,6 +15,7 @@ from torch.utils.data import Dataset
 
 from unswayed.core import Hardware
 from unswayed.data.examples import Examples
+from unswayed.data.files import CACHE_BYTES
 from unswayed.data.labelled import Labelled, match_classes, read_labelled
 from unswayed.errors import UnswayedError
 from unswayed.evaluation import audit as measure
@@ -92,7 +94,9 @@ def audit(
     with progress.shown(), hardware.repeatable():
         answered = measure.Answered(examples, predictor.labels(predictor.batches(examples)))
         order = probes.balanced_order(examples.labels)
-        probed, corrupted = (answered[order[:n]] for n in measure.probed_sizes(len(order), sample))
+        to_probe, to_corrupt = measure.probed_sizes(len(order), sample)
+        probed = _decoded(answered[order[:to_probe]])
+        corrupted = probed[:to_corrupt]
         mistakes = {pair: answered.mistaking(*pair) for pair in measure.confusions(answered)}
         record = {
             "model": {"classes": len(classes), "size": list(inputs.size)},
@@ -144,6 +148,14 @@ def _audited(
         "absent_classes": [name for label, name in enumerate(classes) if label not in present],
         "notes": list(labelled.notes),
     }
+
+
+def _decoded(sample: measure.Answered) -> measure.Answered:
+    """In memory if it fits, since the probes read each image about ten times."""
+    examples = sample.examples
+    if 3 * math.prod(examples.source.size) * len(examples) > CACHE_BYTES:
+        return sample
+    return replace(sample, examples=Examples.of(examples.images(), examples.labels))
 
 
 def _predictor(
