@@ -104,7 +104,7 @@ BACKBONES = Backbones(
     "unswayed.networks",
     {
         "pooled-cnn": Entry("convnets:pooled_cnn", "A cheap four-layer CNN, for two cores"),
-        "six-layer-cnn": Entry("convnets:six_layer_cnn", "A stronger one, at four times the cost"),
+        "six-layer-cnn": Entry("convnets:six_layer_cnn", "A stronger and costlier one"),
         "simple-cnn": Entry("convnets:simple_cnn", "The LwP paper's network for Biased MNIST"),
         "resnet18": Entry("resnets:resnet18", "ResNet-18 with a 3×3 stem, as in the LwP paper"),
         "resnet18-imagenet": Entry("resnets:resnet18_imagenet", "The standard ResNet-18"),

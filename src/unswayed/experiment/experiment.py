@@ -49,6 +49,7 @@ class Experiment:
     def run(self, folder: Path, stop_after: int | None = None, quiet: bool = False) -> Result:
         """Of several processes, only the first touches `folder`."""
         self._require_even_shares()
+        self._require_the_same_run()
         with ExitStack() as held:
             if finished := ranks.by_first(lambda: self._open(folder, stop_after, held)):
                 return finished
@@ -75,6 +76,8 @@ class Experiment:
                 f"A batch of {size} cannot be divided evenly among {count} processes, with two or "
                 f"more images each. Set training.batch_size to a multiple of {count}."
             )
+
+    def _require_the_same_run(self) -> None:
         own = self.settings.to_json(), self.benchmark.fingerprint
         if any(other != own for other in ranks.everyones(own)):
             raise UnswayedError("The processes have different settings or data. Give all the same.")
