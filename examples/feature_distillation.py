@@ -12,7 +12,7 @@ class FeatureDistillation(unswayed.Method):
 
     def grow(self, task):
         # Before the head grows, the classifier is still the previous task's.
-        self.teacher = Teacher(self.classifier) if self.classifier.classes else None
+        self.teacher = Teacher.of(self.classifier)
         super().grow(task)
 
     def loss(self, batch, output):

@@ -14,9 +14,10 @@ from torch.utils.data import TensorDataset
 import unswayed
 from unswayed import UnswayedError
 from unswayed.benchmarks.cifar100 import Cifar100
-from unswayed.benchmarks.incremental import class_order, class_share, task_sizes
+from unswayed.benchmarks.incremental import task_sizes
 from unswayed.benchmarks.pacs import Pacs
 from unswayed.cli import main
+from unswayed.data.classwise import class_order, class_share
 from unswayed.data.examples import Examples
 from unswayed.evaluation import robustness
 from unswayed.evaluation.landscape import direction, losses_along

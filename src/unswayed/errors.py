@@ -1,7 +1,7 @@
 """The errors that reach users as one message, without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class UnswayedError(Exception):
@@ -26,3 +26,9 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UnswayedError:
     guess = "".join(f" Did you mean {n!r}?" for n in difflib.get_close_matches(name, names, n=1))
     choices = f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
     return UnswayedError(f"There is no {kind} {name!r}.{guess} {choices}")
+
+
+def listing(names: Sequence[str], most: int = 5) -> str:
+    """The first few `names`, for a message."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -17,6 +17,7 @@ FORMAT = 1
 PARTIAL = ".partial"
 
 Json = dict[str, Any]
+StrPath = str | os.PathLike[str]
 
 
 def write_bytes(path: Path, content: bytes) -> None:

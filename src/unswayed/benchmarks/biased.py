@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from unswayed.benchmarks.benchmark import Benchmark
-from unswayed.data.examples import Examples, class_ranks
+from unswayed.data.examples import Examples
 from unswayed.evaluation import metrics
 from unswayed.evaluation.predictor import Predictor
 from unswayed.storage import Json
@@ -108,11 +108,6 @@ def _accuracy(predictor: Predictor, examples: Examples | None) -> float | None:
 def alignment(values: Tensor, value_count: int) -> Tensor:
     """`Bias.aligned`, where each class goes with one of `values`."""
     return values[:, None] == torch.arange(value_count)
-
-
-def evenly(examples: Examples, count: int | None, cells: Tensor) -> Examples:
-    """A fixed `count` of `examples`, or all. The `cells` take turns until they run out."""
-    return examples[class_ranks(cells).argsort(stable=True)[:count].sort().values]
 
 
 def plant_bias(

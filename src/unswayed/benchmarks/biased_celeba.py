@@ -8,11 +8,12 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from unswayed.benchmarks.benchmark import Benchmark, Data, require_folder
-from unswayed.benchmarks.biased import Bias, BiasedBenchmark, evenly
-from unswayed.benchmarks.incremental import VALIDATION_SHARE, class_share
+from unswayed.benchmarks.biased import Bias, BiasedBenchmark
+from unswayed.benchmarks.incremental import VALIDATION_SHARE
 from unswayed.core import Task
 from unswayed.data.celeba import ANNOTATIONS, read_faces
-from unswayed.data.examples import Examples, class_ranks
+from unswayed.data.classwise import class_ranks, class_share, evenly
+from unswayed.data.examples import Examples
 from unswayed.errors import UnswayedError
 from unswayed.evaluation.metrics import group_counts
 from unswayed.evaluation.predictor import Predictor

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from unswayed import seeds
 from unswayed.benchmarks.benchmark import Data, read_collection
-from unswayed.benchmarks.biased import STREAM_SEED, evenly
+from unswayed.benchmarks.biased import STREAM_SEED
 from unswayed.benchmarks.sliding import SlidingBenchmark
+from unswayed.data.classwise import evenly
 from unswayed.data.examples import Examples
 from unswayed.data.published import CIFAR10
 from unswayed.networks.classifier import Inputs

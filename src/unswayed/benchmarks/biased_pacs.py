@@ -3,12 +3,9 @@
 from pydantic import Field, PositiveInt
 
 from unswayed.benchmarks.benchmark import Benchmark, Data, require_folder
-from unswayed.benchmarks.biased import (
-    evenly,
-)
-from unswayed.benchmarks.incremental import class_share
 from unswayed.benchmarks.pacs import TEST_SHARE
 from unswayed.benchmarks.tied import VALIDATION_ONE_IN, TiedBenchmark
+from unswayed.data.classwise import class_share, evenly
 from unswayed.data.pacs import DOMAINS, read_pacs
 from unswayed.networks.classifier import imagenet_inputs
 

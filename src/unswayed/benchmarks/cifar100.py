@@ -5,8 +5,9 @@ from pathlib import Path
 from pydantic import Field
 
 from unswayed.benchmarks.benchmark import Data, read_collection
-from unswayed.benchmarks.incremental import IncrementalBenchmark, class_order
+from unswayed.benchmarks.incremental import IncrementalBenchmark
 from unswayed.benchmarks.robustness import Robustness
+from unswayed.data.classwise import class_order
 from unswayed.data.published import CIFAR100
 from unswayed.data.robustness import Cifar100C
 from unswayed.networks.classifier import Inputs

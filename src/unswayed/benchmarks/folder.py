@@ -9,13 +9,13 @@ from pydantic import Field, model_validator
 from torch.utils.data import ConcatDataset, IterableDataset
 
 from unswayed.benchmarks.benchmark import Benchmark, Data, require_folder
-from unswayed.benchmarks.incremental import IncrementalBenchmark, class_order, class_share
+from unswayed.benchmarks.incremental import IncrementalBenchmark
 from unswayed.benchmarks.robustness import Robustness
 from unswayed.benchmarks.tied import TiedBenchmark
+from unswayed.data.classwise import class_order, class_share
 from unswayed.data.examples import Collection
-from unswayed.data.folders import listing
 from unswayed.data.labelled import Labelled, read_labelled
-from unswayed.errors import UnswayedError
+from unswayed.errors import UnswayedError, listing
 from unswayed.networks.classifier import imagenet_inputs
 
 _ONLY_FOR = {

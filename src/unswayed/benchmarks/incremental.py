@@ -4,14 +4,14 @@ from itertools import accumulate, pairwise
 from statistics import fmean
 from typing import Self
 
-import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor
 
 from unswayed.benchmarks.benchmark import Benchmark
 from unswayed.benchmarks.robustness import Robustness
 from unswayed.core import Task
-from unswayed.data.examples import Collection, Examples, class_ranks
+from unswayed.data.classwise import class_ranks, class_share
+from unswayed.data.examples import Collection, Examples
 from unswayed.errors import UnswayedError
 from unswayed.evaluation.metrics import accuracy
 from unswayed.evaluation.predictor import Predictor
@@ -107,16 +107,6 @@ def task_sizes(class_count: int, config: IncrementalBenchmark.Config) -> list[in
             "Lower --steps."
         )
     return [base] + [each + (step < extra) for step in range(config.steps)]
-
-
-def class_order(class_count: int, seed: int) -> list[int]:
-    """The published order comes from NumPy's legacy generator; the current one gives another."""
-    return np.random.RandomState(seed).permutation(class_count).tolist()
-
-
-def class_share(labels: Tensor, share: float) -> Tensor:
-    """A fixed mask of `share` of each class, rounded up."""
-    return class_ranks(labels) < share * labels.bincount().double()[labels] - 1e-9
 
 
 def _among(labels: Tensor, classes: range) -> Tensor:

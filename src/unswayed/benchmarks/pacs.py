@@ -3,8 +3,9 @@
 from pydantic import Field
 
 from unswayed.benchmarks.benchmark import Data, require_folder
-from unswayed.benchmarks.incremental import IncrementalBenchmark, class_order, class_share
+from unswayed.benchmarks.incremental import IncrementalBenchmark
 from unswayed.benchmarks.robustness import Robustness
+from unswayed.data.classwise import class_order, class_share
 from unswayed.data.examples import Collection
 from unswayed.data.pacs import DOMAINS, read_pacs
 from unswayed.networks.classifier import imagenet_inputs

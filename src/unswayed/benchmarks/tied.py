@@ -6,7 +6,8 @@ from torch import Tensor
 from unswayed import seeds
 from unswayed.benchmarks.biased import STREAM_SEED, Bias, BiasedBenchmark, alignment, plant_bias
 from unswayed.core import Task
-from unswayed.data.examples import Examples, class_ranks
+from unswayed.data.classwise import class_ranks
+from unswayed.data.examples import Examples
 from unswayed.errors import UnswayedError
 from unswayed.evaluation.metrics import group_counts
 

@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from unswayed.cli.text import printable
+from unswayed.errors import listing
 
 if TYPE_CHECKING:
     from unswayed.learner.history import History
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
 
 
 def show_update(update: "Update") -> None:
-    from unswayed.data.folders import listing
 
     console = Console(markup=False, highlight=False, emoji=False)
     if update.classes:

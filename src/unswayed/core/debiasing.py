@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unswayed.core.batches import Batch
+from unswayed.core.losses import label_mask
 from unswayed.data.examples import Examples
 from unswayed.data.files import ImageFiles
 from unswayed.data.folders import find_pictures
@@ -87,8 +88,7 @@ class Debiasing(nn.Module):
 
         CE(style) − CE(content) is the content label's logit less the style label's.
         """
-        classes = torch.arange(logits.shape[1], device=logits.device)
-        content = (labels[:, None] == classes).float()
+        content = label_mask(labels, logits.shape[1]).float()
         moved = logits[len(labels) :] * (content - content.roll(1, dims=0))
         return self.config.style_label_share * moved.sum()
 

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from unswayed.data.examples import Examples
 from unswayed.data.files import ImageFiles
-from unswayed.data.folders import FileList, listing
-from unswayed.errors import UnswayedError
+from unswayed.data.folders import FileList
+from unswayed.errors import UnswayedError, listing
 
 IMAGES = "CelebA-HQ-img"
 ANNOTATIONS = "CelebAMask-HQ-attribute-anno.txt"

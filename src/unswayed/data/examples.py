@@ -9,8 +9,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from unswayed import seeds
-
 
 class Request(NamedTuple):
     """The images that make one batch."""
@@ -130,11 +128,3 @@ class Collection:
         label_of = torch.tensor(order).argsort()
         train, test = (replace(e, labels=label_of[e.labels]) for e in (self.train, self.test))
         return Collection(train, test, tuple(self.classes[old] for old in order))
-
-
-def class_ranks(labels: Tensor) -> Tensor:
-    """Each example's place in a fixed shuffle of its class."""
-    shuffled = torch.randperm(len(labels), generator=seeds.generator("class ranks"))
-    by_class = shuffled[labels[shuffled].argsort(stable=True)]
-    counts = labels.bincount()
-    return by_class.argsort() - (counts.cumsum(0) - counts)[labels]

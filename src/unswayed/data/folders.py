@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from unswayed.errors import UnswayedError
+from unswayed.errors import UnswayedError, listing
 
 # HEIC cannot be decoded. It is listed so that such photos are reported, not silently left out.
 SUFFIXES = (
@@ -113,12 +113,6 @@ def require_classes(root: Path, classes: Iterable[str]) -> None:
             f"{root} has no folder for {listing(missing)}. "
             "Check the path, and that all the data is unpacked."
         )
-
-
-def listing(names: Sequence[str], most: int = 5) -> str:
-    """The first few `names`, for a message."""
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
 
 
 def _normal(name: str) -> str:

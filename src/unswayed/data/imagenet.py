@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
+from unswayed.data.classwise import class_order
 from unswayed.data.examples import Collection, Examples
 from unswayed.data.files import ImageFiles
 from unswayed.data.folders import class_folders, find_pictures, index_classes
@@ -56,7 +55,7 @@ def read_imagenet(root: Path, classes: Literal[100, 1000], size: int = 224) -> I
                 f"{train} has {len(ids):,} class folders, and ImageNet-1000 has 1,000. "
                 "Unpack each class's archive into a folder named after it, and remove any others."
             )
-        order = tuple(ids[i] for i in np.random.RandomState(ORDER_SEED).permutation(1000))
+        order = tuple(ids[i] for i in class_order(1000, ORDER_SEED))
         published = bool(numbered)
     return ImageNet(_examples(train, order, size), _examples(val, order, size), order, published)
 

@@ -13,8 +13,8 @@ import torch
 
 from unswayed.data.examples import Examples
 from unswayed.data.files import ImageFiles
-from unswayed.data.folders import class_folders, index_classes, listing, require_classes
-from unswayed.errors import UnswayedError
+from unswayed.data.folders import class_folders, index_classes, require_classes
+from unswayed.errors import UnswayedError, listing
 
 SEVERITIES = (1, 2, 3, 4, 5)
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from unswayed import seeds
+from unswayed.data.classwise import places
 from unswayed.data.examples import Examples
 from unswayed.transforms.shapeless import SHAPELESS
 from unswayed.transforms.style import load_stylizer
@@ -19,10 +20,7 @@ AT_ONCE = 8
 def balanced_order(labels: Tensor) -> Tensor:
     """Random positions that take from each class in turn, so that any first part is balanced."""
     shuffled = torch.randperm(len(labels), generator=seeds.generator("audit", "sample"))
-    ordered, by_class = labels[shuffled].sort(stable=True)
-    turns = torch.empty_like(labels)
-    turns[by_class] = torch.arange(len(labels)) - torch.searchsorted(ordered, ordered)
-    return shuffled[turns.argsort(stable=True)]
+    return shuffled[places(labels, shuffled)[shuffled].argsort(stable=True)]
 
 
 def shapeless(examples: Examples, version: str) -> Iterator[Tensor]:

@@ -23,9 +23,7 @@ from unswayed.experiment.result import Result
 from unswayed.experiment.settings import Settings
 from unswayed.networks.saved import backbone_name
 from unswayed.options import overlay, read_config
-from unswayed.storage import Json
-
-StrPath = str | os.PathLike[str]
+from unswayed.storage import Json, StrPath
 
 
 def run(

@@ -6,6 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from unswayed.data.classwise import places
+
 MOST_PER_CLASS = 50
 MOST_BYTES = 256 * 2**20
 FEWEST_TO_SPARE_ONE = 5
@@ -49,7 +51,7 @@ class HeldOut:
         """A class's unlearned examples or, lacking those, a fifth of its images at most."""
         unlearned = self.labels[~self.learned].bincount(minlength=len(learned_counts))
         spared = torch.where(unlearned > 0, 0, spare(learned_counts, one_in=5))
-        place = ranks(self.labels, self.digests, self.learned)
+        place = priority(self.labels, self.digests, self.learned)
         return self[~self.learned | (place < spared[self.labels])]
 
 
@@ -58,9 +60,7 @@ def spare(counts: Tensor, one_in: int) -> Tensor:
     return torch.where(counts < FEWEST_TO_SPARE_ONE, 0, -(-counts // one_in))
 
 
-def ranks(labels: Tensor, digests: Tensor, learned: Tensor) -> Tensor:
+def priority(labels: Tensor, digests: Tensor, learned: Tensor) -> Tensor:
     """Each example's place within its class."""
     order = digests.argsort(stable=True)
-    order = order[(2 * labels + learned)[order].argsort(stable=True)]
-    counts = labels.bincount()
-    return order.argsort() - (counts.cumsum(0) - counts)[labels]
+    return places(labels, order[learned[order].argsort(stable=True)])

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from unswayed.data.examples import Examples
-from unswayed.data.folders import listing
 from unswayed.data.labelled import Labelled, match_classes
-from unswayed.learner.held_out import HeldOut, ranks, spare
+from unswayed.errors import listing
+from unswayed.learner.held_out import HeldOut, priority, spare
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Intake:
         )
         wanted = spare(counts, one_in=10).clamp(max=held.room(len(counts))) - present
         wanted = torch.where(own > 0, 0, wanted.minimum(arriving // 2))
-        place = ranks(labels[rows], self.digests[rows], self.fresh[rows])
+        place = priority(labels[rows], self.digests[rows], self.fresh[rows])
         return torch.zeros_like(self.fresh).index_fill(0, rows[place < wanted[labels[rows]]], True)
 
 

@@ -22,10 +22,11 @@ from unswayed.learner.export import export
 from unswayed.learner.history import History
 from unswayed.learner.intake import Intake
 from unswayed.learner.lesson import Lesson
-from unswayed.learner.origin import Choices, StrPath
+from unswayed.learner.origin import Choices
 from unswayed.learner.predict import Prediction, predict
 from unswayed.learner.state import State
 from unswayed.learner.update import Update
+from unswayed.storage import StrPath
 
 
 class Learner:

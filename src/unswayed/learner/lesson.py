@@ -11,10 +11,9 @@ from unswayed import seeds
 from unswayed.core import Hardware, Method, Task
 from unswayed.data.chained import Chained
 from unswayed.data.examples import Examples, Pixels
-from unswayed.data.folders import listing
-from unswayed.errors import UnswayedError
+from unswayed.errors import UnswayedError, listing
 from unswayed.evaluation.predictor import Predictor
-from unswayed.learner.held_out import HeldOut, ranks
+from unswayed.learner.held_out import HeldOut, priority
 from unswayed.learner.intake import Intake
 from unswayed.learner.state import State
 from unswayed.learner.update import ClassChange, Update
@@ -65,7 +64,7 @@ class Lesson:
     def _make_room(self, held: HeldOut, offered: Tensor, taught: Tensor) -> tuple[HeldOut, Tensor]:
         """Those of `held` that stay, and the rows of the data that join them."""
         rows, intake = offered.nonzero().flatten(), self.intake
-        place = ranks(
+        place = priority(
             torch.cat([held.labels, intake.examples.labels[rows]]),
             torch.cat([held.digests, intake.digests[rows]]),
             torch.cat([held.learned, taught[rows]]),

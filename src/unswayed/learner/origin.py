@@ -20,8 +20,8 @@ from unswayed.methods.analytic import Analytic
 from unswayed.networks.imported import import_classifier
 from unswayed.networks.saved import DEFAULT_BACKBONE, describe, full_name, new_classifier
 from unswayed.options import read_config
+from unswayed.storage import StrPath
 
-StrPath = str | os.PathLike[str]
 TRAINABLE_HEADS = ("linear", "cosine", "proxies")
 OUR_FILES = (HISTORY, "model.json", "results.json")
 

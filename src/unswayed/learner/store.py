@@ -1,6 +1,5 @@
 """Writing a version into a model folder, and reading the current one back."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -14,7 +13,7 @@ from unswayed.learner.history import HISTORY, History
 from unswayed.learner.state import State, weights_digest
 from unswayed.learner.update import Update
 from unswayed.networks.saved import filled, load_model, rebuild
-from unswayed.storage import Json
+from unswayed.storage import Json, StrPath
 
 CURE = "Restore it from a copy, or go back a version with `unswayed rollback`."
 IN_METHOD, IN_CLASSIFIER = "method.classifier.backbone.", "backbone."
@@ -56,7 +55,7 @@ def read_state(history: History) -> tuple[dict[str, Tensor], Json]:
     return tensors | _backbone(history, IN_METHOD), notes
 
 
-def open_model(path: str | os.PathLike[str], backbone: nn.Module | None = None) -> Classifier:
+def open_model(path: StrPath, backbone: nn.Module | None = None) -> Classifier:
     """The classifier of a run, or the current one of a model folder, in evaluation mode.
 
     A model that was trained on your own backbone needs a module of the same structure.

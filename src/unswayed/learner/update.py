@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-from unswayed.data.folders import listing
-from unswayed.errors import UnswayedError
+from unswayed.errors import UnswayedError, listing
 
 
 @dataclass(frozen=True)

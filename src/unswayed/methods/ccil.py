@@ -46,7 +46,7 @@ class Ccil(Method):
         self.exemplars = Exemplars(config)
 
     def grow(self, task: Task) -> None:
-        self.teacher = Teacher(self.classifier) if self.classifier.classes else None
+        self.teacher = Teacher.of(self.classifier)
         super().grow(task)
         self.exemplars.grow(task)
         if self.config.balance_epochs:

@@ -14,7 +14,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unswayed.core import Batch, Output, Task
-from unswayed.methods.parts.rehearsal import Rehearsal, label_mask
+from unswayed.core.losses import label_mask
+from unswayed.methods.parts.rehearsal import Rehearsal
 from unswayed.networks.heads import LinearHead
 
 

@@ -13,7 +13,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unswayed.core import Batch, Output, ranks
-from unswayed.methods.parts.rehearsal import Imprinting, drift, label_mask
+from unswayed.core.losses import drift, label_mask
+from unswayed.methods.parts.rehearsal import Imprinting
 
 
 class Lucir(Imprinting):

@@ -19,7 +19,7 @@ class LwF(Method):
     capturable = True
 
     def grow(self, task: Task) -> None:
-        self.teacher = Teacher(self.classifier) if self.classifier.classes else None
+        self.teacher = Teacher.of(self.classifier)
         super().grow(task)
 
     def loss(self, batch: Batch, output: Output) -> Tensor:

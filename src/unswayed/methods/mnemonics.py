@@ -21,11 +21,11 @@ from torch.func import functional_call
 from torch.nn import functional as F
 
 from unswayed.core import Action, Batch, Batches, Classifier, Optimiser, Phase, Recipe, Step, Task
+from unswayed.core.losses import label_mask
 from unswayed.data.examples import Examples
 from unswayed.methods.lucir import Lucir
 from unswayed.methods.parts.exemplars import NONE, features_of
 from unswayed.methods.parts.pixels import PixelDescent
-from unswayed.methods.parts.rehearsal import label_mask
 
 HALVINGS = 5
 """The pixels' rate halves after each fifth of their epochs."""

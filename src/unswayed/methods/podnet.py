@@ -15,9 +15,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unswayed.core import Batch, Classifier, Optimiser, Output, Recipe
+from unswayed.core.losses import drift, label_mask
 from unswayed.errors import UnswayedError
 from unswayed.methods.parts.exemplars import herd
-from unswayed.methods.parts.rehearsal import Imprinting, drift, label_mask
+from unswayed.methods.parts.rehearsal import Imprinting
 from unswayed.networks.heads import ProxyHead
 from unswayed.networks.taps import tapped
 

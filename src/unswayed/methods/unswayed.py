@@ -31,8 +31,8 @@ from unswayed.core import (
     Task,
     Teacher,
 )
+from unswayed.core.losses import drift
 from unswayed.methods.parts.exemplars import Exemplars
-from unswayed.methods.parts.rehearsal import drift
 from unswayed.methods.parts.shortcut import Shortcut
 from unswayed.networks.heads import CosineHead
 from unswayed.storage import Json
@@ -82,7 +82,7 @@ class Unswayed(Method):
         return {"training": FROM_SCRATCH | length}
 
     def grow(self, task: Task) -> None:
-        self.teacher = Teacher(self.classifier) if self.classifier.classes else None
+        self.teacher = Teacher.of(self.classifier)
         super().grow(task)
         self.exemplars.grow(task)
         self.shortcut.grow(task)

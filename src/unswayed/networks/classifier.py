@@ -101,6 +101,11 @@ class Teacher(nn.Module):
         super().__init__()
         self.classifier = copy.deepcopy(classifier).requires_grad_(False).eval()
 
+    @classmethod
+    def of(cls, classifier: Classifier) -> Self | None:
+        """None while `classifier` knows no class, and so has nothing to teach."""
+        return cls(classifier) if classifier.classes else None
+
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
 

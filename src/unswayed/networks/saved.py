@@ -1,7 +1,6 @@
 """Building a classifier by name, and keeping one in a folder."""
 
 import copy
-import os
 from itertools import accumulate
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from unswayed.networks.branches import Branched, MemberHeads
 from unswayed.networks.classifier import Classifier, Inputs, imagenet_inputs
 from unswayed.networks.pretrained import RESNET18, Published
 from unswayed.networks.zoo import architecture, timm_inputs
+from unswayed.storage import StrPath
 
 CUSTOM = "custom:"
 DEFAULT_BACKBONE = "timm/vit_small_patch14_dinov2.lvd142m"
@@ -134,7 +134,7 @@ def save_model(folder: Path, classifier: Classifier, backbone: str) -> None:
     storage.write_json(folder / "model.json", describe(classifier, backbone))
 
 
-def load_model(folder: str | os.PathLike[str], backbone: nn.Module | None = None) -> Classifier:
+def load_model(folder: StrPath, backbone: nn.Module | None = None) -> Classifier:
     """The model of a run, from the run's folder or its `model` folder, in evaluation mode.
 
     A model that was trained on your own backbone needs a module of the same structure.

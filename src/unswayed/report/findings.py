@@ -1,12 +1,11 @@
 """An audit's record in plain sentences, the gravest first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from statistics import fmean
 from typing import NamedTuple
 
+from unswayed.errors import listing
 from unswayed.storage import Json
-
-NAMED = 5
 
 
 class Cue(NamedTuple):
@@ -49,11 +48,6 @@ def option(threshold: str) -> str:
 
 def part_name(part: Json) -> str:
     return " in ".join(f"{kind} “{part[kind]}”" for kind in ("class", "group") if kind in part)
-
-
-def _listed(items: Sequence[str]) -> str:
-    more = f" and {len(items) - NAMED:,} more" if len(items) > NAMED else ""
-    return ", ".join(items[:NAMED]) + more
 
 
 def _images(count: int) -> str:
@@ -103,7 +97,7 @@ def _accuracy(record: Json) -> Iterator[Finding]:
     for key in ("classes", "groups", "classes_in_groups"):
         if weak := sorted((p for p in record[key] if p["weak"]), key=lambda p: p["value"]):
             named = [f"{part_name(p)} ({p['value']:.0f}% of {p['images']:,})" for p in weak]
-            yield Finding(f"Accuracy is well below the rest for {_listed(named)}.", True)
+            yield Finding(f"Accuracy is well below the rest for {listing(named)}.", True)
     for worst in record["confusions"][:1]:
         yield Finding(
             f"The commonest mistake is to take “{worst['class']}” for “{worst['answer']}”, "
@@ -116,10 +110,10 @@ def _coverage(record: Json) -> Iterator[Finding]:
     if unknown := [f"“{name}”" for name in data["unknown_classes"]]:
         left_out = _images(sum(data["unknown_classes"].values()))
         yield Finding(
-            f"The model has no class {_listed(unknown)}, so the audit leaves out {left_out}.", True
+            f"The model has no class {listing(unknown)}, so the audit leaves out {left_out}.", True
         )
     if absent := [f"“{name}”" for name in data["absent_classes"]]:
-        yield Finding(f"Not measured, for lack of images: the model's {_listed(absent)}.")
+        yield Finding(f"Not measured, for lack of images: the model's {listing(absent)}.")
 
 
 def _cues(record: Json) -> Iterator[Finding]:

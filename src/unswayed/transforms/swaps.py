@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from unswayed.transforms.recolour import palette
 from unswayed.transforms.shapeless import frame_of
 from unswayed.transforms.style import Stylizer
 
@@ -12,10 +13,8 @@ FULL_STRENGTH_SIDE = 64
 
 def recoloured(images: Tensor, donors: Tensor) -> Tensor:
     """Each image's light and shade, in the colours that its donor has for light and shade."""
-    palette = donors.float()
-    mean = palette.mean((2, 3), keepdim=True)
-    slope = (palette * _shade(donors)).mean((2, 3), keepdim=True)
-    return (mean + slope * _shade(images)).round().clamp(0, 255).byte()
+    own, donated = palette(images / 255), palette(donors / 255)
+    return (255 * (donated.mean + donated.ramp * own.shade)).round().clamp(0, 255).byte()
 
 
 def reframed(images: Tensor, donors: Tensor) -> Tensor:
@@ -34,10 +33,3 @@ def restyled(stylizer: Stylizer, images: Tensor, donors: Tensor) -> Tensor:
 
 def style_strength(size: tuple[int, ...]) -> float:
     return 1.0 if min(size) >= FULL_STRENGTH_SIDE else 0.5
-
-
-def _shade(images: Tensor) -> Tensor:
-    """Brightness, standardised within each image. That of a flat image is zero."""
-    grey = images.float().mean(1, keepdim=True)
-    centred = grey - grey.mean((2, 3), keepdim=True)
-    return centred / centred.std((2, 3), correction=0, keepdim=True).clamp(min=1)

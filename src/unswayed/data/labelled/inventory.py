@@ -12,10 +12,10 @@ from pathlib import Path
 
 from PIL import Image
 
-from unswayed.data.folders import FileList, listing
+from unswayed.data.folders import FileList
 from unswayed.data.labelled.names import Names, split_named
 from unswayed.data.pictures import read_picture
-from unswayed.errors import UnswayedError
+from unswayed.errors import UnswayedError, listing
 
 
 class Inventory(ABC):

@@ -21,6 +21,7 @@ from unswayed.data.labelled.shards import list_shards
 from unswayed.data.labelled.table import SUFFIXES, list_table
 from unswayed.data.labelled.tree import list_folder
 from unswayed.errors import UnswayedError
+from unswayed.storage import StrPath
 
 LEAST_CROP_AREA = 0.6
 DIGEST_SIDE = 256
@@ -78,7 +79,7 @@ class Labelled:
 
 
 def read_labelled(
-    data: str | os.PathLike[str] | Dataset[Any],
+    data: StrPath | Dataset[Any],
     size: tuple[int, int],
     centre: float = 1.0,
     skip_unreadable: bool = False,
@@ -113,7 +114,7 @@ def read_labelled(
     )
 
 
-def _list(data: str | os.PathLike[str] | Dataset[Any]) -> Inventory:
+def _list(data: StrPath | Dataset[Any]) -> Inventory:
     if not isinstance(data, str | os.PathLike):
         return list_dataset(data)
     path = Path(data).expanduser()

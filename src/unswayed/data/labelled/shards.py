@@ -7,12 +7,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from unswayed.data.folders import listing
 from unswayed.data.labelled.inventory import Spooled
 from unswayed.data.labelled.names import find_columns, named, split_named
 from unswayed.data.labelled.table import require_few_rows
 from unswayed.data.parquet import class_names, holds_images, require_all_shards, whole_parquet
-from unswayed.errors import UnswayedError
+from unswayed.errors import UnswayedError, listing
 
 _ROWS_AT_ONCE = 32
 

@@ -4,12 +4,12 @@ import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from unswayed.data.folders import FileList, class_folders, is_picture, listing, walk_files
+from unswayed.data.folders import FileList, class_folders, is_picture, walk_files
 from unswayed.data.labelled.inventory import Files, Inventory
 from unswayed.data.labelled.names import clean_name, split_named
 from unswayed.data.labelled.shards import list_shards
 from unswayed.data.labelled.table import SUFFIXES
-from unswayed.errors import UnswayedError
+from unswayed.errors import UnswayedError, listing
 
 _LITTER = re.compile(r"(readme|licen[cs]e)(\..*)?|thumbs\.db|desktop\.ini|icon\r", re.IGNORECASE)
 

@@ -14,16 +14,18 @@ import torch
 from unswayed.benchmarks.biased import BiasedBenchmark
 from unswayed.benchmarks.incremental import IncrementalBenchmark
 from unswayed.core import Hardware, Phase, Step, Task
+from unswayed.data.robustness import SEVERITIES
 from unswayed.errors import UnswayedError
 from unswayed.experiment.experiment import Experiment
 from unswayed.experiment.reproduce.plan import Job, stream_of
 from unswayed.storage import Json
 from unswayed.training import Trainer
 from unswayed.training.graphs import EAGER_STEPS
+from unswayed.transforms.corruptions import BENCHMARK
 
 TIMED_STEPS = 3
 TIMED_IMAGES = 256
-CORRUPTED_COPIES = 15 * 5
+CORRUPTED_COPIES = len(BENCHMARK) * len(SEVERITIES)
 
 
 def estimates(jobs: Sequence[Job], device: str) -> Iterator[tuple[Job, float]]:

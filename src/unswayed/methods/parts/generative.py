@@ -27,7 +27,7 @@ class GenerativeReplay(Method):
                 "This method replays from a generator fitted to the earlier images, and imported "
                 "weights come without one. Choose abd or lwf."
             )
-        self.teacher = Teacher(self.classifier) if self.classifier.classes else None
+        self.teacher = Teacher.of(self.classifier)
         super().grow(task)
         new_classes = len(task.classes) - self.old_classes
         self.all_new = new_classes > 0 and bool((task.train.labels >= self.old_classes).all())

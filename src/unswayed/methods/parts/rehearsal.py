@@ -62,7 +62,7 @@ class Rehearsal(Method):
         return max(1, len(self.classifier.classes) - self.old_classes)
 
     def grow(self, task: Task) -> None:
-        self.teacher = Teacher(self.classifier) if self.classifier.classes else None
+        self.teacher = Teacher.of(self.classifier)
         super().grow(task)
         self.exemplars.grow(task)
         if not self.exemplars.rows.numel():
@@ -146,13 +146,3 @@ class Imprinting(Rehearsal):
         if self.teacher:  # putting the old rows back spares them weight decay too
             old = self.teacher.classifier.head.weight
             self.classifier.head.weight.detach()[: len(old)].copy_(old)
-
-
-def label_mask(labels: Tensor, classes: int) -> Tensor:
-    """One-hot labels, made without waiting for the device."""
-    return labels[..., None] == torch.arange(classes, device=labels.device)
-
-
-def drift(features: Tensor, old_features: Tensor) -> Tensor:
-    """LUCIR's less-forget constraint: the mean of 1 − cos(f, f_old)."""
-    return 1 - F.cosine_similarity(features, old_features).mean()

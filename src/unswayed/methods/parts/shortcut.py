@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unswayed.core import Classifier, Task
-from unswayed.data.examples import Examples, class_ranks
+from unswayed.data.classwise import class_ranks
+from unswayed.data.examples import Examples
 from unswayed.methods.parts.probe import Probe, texture_statistics
 
 FOLDS = 5
