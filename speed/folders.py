@@ -19,8 +19,9 @@ from torchvision import datasets, transforms
 
 from speed.timing import afresh, peak_gigabytes
 from unswayed.data.examples import Request
-from unswayed.data.files import THREADS, ImageFiles
+from unswayed.data.files import ImageFiles
 from unswayed.data.folders import index_classes
+from unswayed.data.parallel import THREADS
 
 CLASSES, FILES, IMAGES = 1000, 1_300_000, 4096
 BATCH = 128

@@ -21,7 +21,8 @@ from unswayed.methods.parts.discriminant import Discriminant
 from unswayed.methods.parts.moments import Moments
 from unswayed.networks.backbone import Backbone
 from unswayed.networks.classifier import Inputs
-from unswayed.networks.saved import DEFAULT_BACKBONE, load_model, new_classifier, save_model
+from unswayed.networks.named import DEFAULT_BACKBONE, new_classifier
+from unswayed.networks.saved import load_model, save_model
 
 SIDE = 4
 CENTRES = torch.randn(40, 3, SIDE, SIDE, generator=torch.Generator().manual_seed(0))

@@ -21,7 +21,8 @@ from unswayed.evaluation.intervals import agreement, by_part, share
 from unswayed.evaluation.probes import balanced_order, donors_for
 from unswayed.learner.audit import audit
 from unswayed.networks.classifier import Inputs
-from unswayed.networks.saved import build_classifier, save_model
+from unswayed.networks.named import build_classifier
+from unswayed.networks.saved import save_model
 from unswayed.transforms.shapeless import SHAPELESS
 from unswayed.transforms.swaps import recoloured, reframed
 

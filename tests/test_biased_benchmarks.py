@@ -11,12 +11,12 @@ from torch.utils.data import TensorDataset
 from trees import jpeg_of, write
 
 import unswayed
-from unswayed.benchmarks.biased import STREAM_SEED, plant_bias
 from unswayed.benchmarks.biased_celeba import BiasedCeleba, shortcut_accuracy
 from unswayed.benchmarks.biased_cifar10 import BiasedCifar10
 from unswayed.benchmarks.biased_mnist import COLOURS, BiasedMnist
 from unswayed.benchmarks.biased_pacs import BiasedPacs
 from unswayed.benchmarks.pacs import Pacs
+from unswayed.benchmarks.planting import STREAM_SEED, plant_bias
 from unswayed.data.celeba import ANNOTATIONS, IMAGES, LISTS, read_faces
 from unswayed.data.pacs import DOMAINS
 from unswayed.errors import UnswayedError

@@ -8,8 +8,8 @@ from streams import CPU
 from torch.nn import functional as F
 
 import unswayed
-from unswayed.benchmarks.biased import plant_bias
 from unswayed.benchmarks.biased_mnist import COLOURS, BiasedMnist
+from unswayed.benchmarks.planting import plant_bias
 from unswayed.evaluation.metrics import benign_forgetting, group_counts, worst_group_accuracy
 from unswayed.evaluation.predictor import Predictor
 

@@ -11,7 +11,7 @@ import pytest
 from unswayed import UnswayedError
 from unswayed.catalog import METHODS
 from unswayed.cli import main
-from unswayed.networks.saved import DEFAULT_BACKBONE, new_classifier
+from unswayed.networks.named import DEFAULT_BACKBONE, new_classifier
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

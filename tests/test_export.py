@@ -11,7 +11,8 @@ from unswayed.core import Hardware
 from unswayed.errors import UnswayedError
 from unswayed.learner import export as exporting
 from unswayed.learner.export import export, framing
-from unswayed.learner.predict import Stream, predict
+from unswayed.learner.predict import predict
+from unswayed.learner.stream import Stream
 from unswayed.networks.backbone import Backbone
 from unswayed.networks.branches import Branched
 from unswayed.networks.classifier import Classifier, Inputs

@@ -12,10 +12,11 @@ from torchvision import transforms
 from torchvision.transforms.functional import pil_to_tensor, resized_crop
 from trees import jpeg_of, write
 
-from unswayed.data import files
+from unswayed.data import files, framed, parallel
 from unswayed.data.examples import Request
-from unswayed.data.files import ImageFiles, random_box
+from unswayed.data.files import ImageFiles
 from unswayed.data.folders import find_pictures, index_classes
+from unswayed.data.framed import random_box
 from unswayed.data.pictures import read_picture
 from unswayed.errors import UnswayedError
 from unswayed.seeds import derive
@@ -167,7 +168,7 @@ def test_a_crop_depends_only_on_the_seed_and_the_position(tmp_path, monkeypatch)
     assert torch.equal(states[1], torch.get_rng_state())
     assert not torch.equal(first[0], first[1])
     assert not torch.equal(first, batch(source, [0, 0, 1], seed=8))
-    monkeypatch.setattr(files, "THREADS", 5)
+    monkeypatch.setattr(parallel, "THREADS", 5)
     assert torch.equal(first[1], batch(source, [1, 0], seed=7)[1])
     left, top, right, bottom = random_box(30, 60, 0.3, random.Random(derive(7, 2)))
     expected = resized_crop(Image.open(paths[1]), top, left, bottom - top, right - left, [16, 16])
@@ -199,18 +200,18 @@ def test_reading_ahead_is_bounded_and_closing_drops_it(tmp_path, monkeypatch):
     endless = (Request(torch.full((100,), min(number, 1))) for number in numbers)
     batches = ImageFiles([quick, slow], 8).read(endless, CPU)
     next(batches)
-    assert next(numbers) == 1 + files.BATCHES_AHEAD
+    assert next(numbers) == 1 + framed.BATCHES_AHEAD
     batches.close()
     release.set()
     for thread in decoders():
         thread.join(30)
     assert not decoders()
-    assert len(begun) <= files.THREADS
+    assert len(begun) <= parallel.THREADS
 
 
-@pytest.mark.parametrize(("cache_bytes", "decodes"), [(files.CACHE_BYTES, 2), (4000, 6)])
+@pytest.mark.parametrize(("cache_bytes", "decodes"), [(framed.CACHE_BYTES, 2), (4000, 6)])
 def test_only_a_small_set_is_decoded_once(tmp_path, monkeypatch, decoded, cache_bytes, decodes):
-    monkeypatch.setattr(files, "CACHE_BYTES", cache_bytes)
+    monkeypatch.setattr(framed, "CACHE_BYTES", cache_bytes)
     source = ImageFiles(noise_files(tmp_path, (24, 24), (24, 24)), 8)
     epochs = [batch(source, [0, 1], seed=0) for _ in range(3)]
     assert len(decoded) == decodes

@@ -21,7 +21,7 @@ from unswayed.methods.parts import inversion
 from unswayed.methods.parts.generative import counted_batches
 from unswayed.networks.classifier import Inputs, imagenet_inputs
 from unswayed.networks.gan import Critic
-from unswayed.networks.saved import build_classifier
+from unswayed.networks.named import build_classifier
 
 ce = F.cross_entropy
 

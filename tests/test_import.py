@@ -15,15 +15,8 @@ from unswayed.networks import zoo
 from unswayed.networks.checkpoints import class_names
 from unswayed.networks.classifier import Inputs
 from unswayed.networks.imported import import_classifier
-from unswayed.networks.saved import (
-    build_classifier,
-    describe,
-    full_name,
-    load_model,
-    new_classifier,
-    rebuild,
-    save_model,
-)
+from unswayed.networks.named import build_classifier, full_name, new_classifier
+from unswayed.networks.saved import describe, load_model, rebuild, save_model
 from unswayed.networks.taps import tapped
 
 NAMES = ("dog", "cat", "émeu")

@@ -24,8 +24,9 @@ from unswayed.methods.podnet import Podnet
 from unswayed.networks.branches import Branched
 from unswayed.networks.classifier import Inputs
 from unswayed.networks.heads import ProxyHead
+from unswayed.networks.named import build_classifier
 from unswayed.networks.resnets import resnet32
-from unswayed.networks.saved import build_classifier, load_model, save_model
+from unswayed.networks.saved import load_model, save_model
 from unswayed.networks.taps import tapped
 
 NAMES = ("icarl", "lucir", "podnet", "afc", "mnemonics", "clfas")

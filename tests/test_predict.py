@@ -19,7 +19,8 @@ from unswayed.errors import UnswayedError
 from unswayed.learner.predict import predict
 from unswayed.networks.backbone import Backbone
 from unswayed.networks.classifier import Classifier, Inputs
-from unswayed.networks.saved import build_classifier, save_model
+from unswayed.networks.named import build_classifier
+from unswayed.networks.saved import save_model
 
 CPU = Hardware.choose("cpu", "float32")
 COLOURS = ("red", "lime", "blue")

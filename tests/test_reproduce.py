@@ -19,7 +19,7 @@ from unswayed.experiment.reproduce import estimate, index
 from unswayed.experiment.reproduce.plan import Plan
 from unswayed.experiment.reproduce.results import fill
 from unswayed.experiment.reproduce.table import Table
-from unswayed.report.sheet_files import write_sheet
+from unswayed.report.sheets.files import write_sheet
 
 SMOKE = ["--scale", "smoke", "--seeds", "1", "--device", "cpu"]
 PAINTINGS = {"paintings": Path("/paintings")}

@@ -14,10 +14,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from unswayed import storage
 from unswayed.errors import UnswayedError
-from unswayed.experiment.stylizer.images import StylizerImages
-from unswayed.experiment.stylizer.perceptual_loss import PerceptualLoss
-from unswayed.experiment.stylizer.scores import colour_transfer
-from unswayed.experiment.stylizer.training import StylizerRecipe, train_stylizer
+from unswayed.stylizer.images import StylizerImages
+from unswayed.stylizer.perceptual_loss import PerceptualLoss
+from unswayed.stylizer.scores import colour_transfer
+from unswayed.stylizer.training import StylizerRecipe, train_stylizer
 from unswayed.transforms.style import (
     Stylizer,
     adain,

@@ -9,7 +9,7 @@ from typing import ClassVar
 from unswayed.core import Options, Task
 from unswayed.data.datasets import Datasets, read_datasets
 from unswayed.data.examples import Collection, Examples, Source
-from unswayed.data.files import refuse_unreadable
+from unswayed.data.parallel import refuse_unreadable
 from unswayed.data.published import Published
 from unswayed.errors import UnswayedError
 from unswayed.evaluation.predictor import Predictor

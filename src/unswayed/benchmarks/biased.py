@@ -1,11 +1,9 @@
 """Streams whose tasks share their classes and differ in bias (Jeon et al., 2023, section 2.2)."""
 
-import math
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
 
-import torch
 from torch import Tensor
 
 from unswayed.benchmarks.benchmark import Benchmark
@@ -13,9 +11,6 @@ from unswayed.data.examples import Examples
 from unswayed.evaluation import metrics
 from unswayed.evaluation.predictor import Predictor
 from unswayed.storage import Json
-
-STREAM_SEED = 777
-"""The authors' seed. Every run gets the same stream, whatever its own seed."""
 
 
 @dataclass(frozen=True)
@@ -103,33 +98,3 @@ class BiasedBenchmark(Benchmark):
 
 def _accuracy(predictor: Predictor, examples: Examples | None) -> float | None:
     return None if examples is None else metrics.accuracy(predictor.hits(examples))
-
-
-def alignment(values: Tensor, value_count: int) -> Tensor:
-    """`Bias.aligned`, where each class goes with one of `values`."""
-    return values[:, None] == torch.arange(value_count)
-
-
-def plant_bias(
-    labels: Tensor,
-    aligned: Tensor,
-    share: float,
-    value_count: int,
-    generator: torch.Generator,
-    chunked: bool = False,
-) -> Tensor:
-    """A bias value for each label. Of a class's n images, ⌊share·n⌋ get its aligned value.
-
-    The other values, in random order, share the rest to within one image (Nam et al., 2020). If
-    `chunked`, their shares are rounded up, so the last can get fewer or none (Bahng et al., 2020).
-    """
-    values = aligned[labels]
-    for label, own in enumerate(aligned.tolist()):
-        members = (labels == label).nonzero().flatten()
-        members = members[torch.randperm(len(members), generator=generator)]
-        conflicting = members[math.floor(share * len(members) + 1e-9) :]
-        others = (own + 1 + torch.randperm(value_count - 1, generator=generator)) % value_count
-        places = math.ceil(len(conflicting) / len(others)) * len(others)
-        spread = max(1, places if chunked else len(conflicting))
-        values[conflicting] = others[torch.arange(len(conflicting)) * len(others) // spread]
-    return values

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from unswayed import seeds
 from unswayed.benchmarks.benchmark import Data, read_collection
-from unswayed.benchmarks.biased import STREAM_SEED
+from unswayed.benchmarks.planting import STREAM_SEED
 from unswayed.benchmarks.sliding import SlidingBenchmark
 from unswayed.data.examples import Examples
 from unswayed.data.published import MNIST, mnist_sample

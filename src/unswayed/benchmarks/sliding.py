@@ -10,7 +10,8 @@ from torch import Tensor
 
 from unswayed import seeds
 from unswayed.benchmarks.benchmark import Benchmark
-from unswayed.benchmarks.biased import STREAM_SEED, Bias, BiasedBenchmark, alignment, plant_bias
+from unswayed.benchmarks.biased import Bias, BiasedBenchmark
+from unswayed.benchmarks.planting import STREAM_SEED, alignment, plant_bias
 from unswayed.core import Task
 from unswayed.data.examples import Collection, Examples
 from unswayed.errors import UnswayedError

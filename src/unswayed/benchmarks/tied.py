@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from unswayed import seeds
-from unswayed.benchmarks.biased import STREAM_SEED, Bias, BiasedBenchmark, alignment, plant_bias
+from unswayed.benchmarks.biased import Bias, BiasedBenchmark
+from unswayed.benchmarks.planting import STREAM_SEED, alignment, plant_bias
 from unswayed.core import Task
 from unswayed.data.classwise import class_ranks
 from unswayed.data.examples import Examples

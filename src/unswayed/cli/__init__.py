@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import tyro
 from tyro.conf import arg, subcommand
 
-from unswayed.cli import audit, commands, images, learn, reproduce, serve
+from unswayed.cli import audit, experiments, images, learn, names, reproduce, serve
 from unswayed.errors import Interrupted, UnswayedError
 
 Apply = Annotated[Any, subcommand("apply", constructor=images.stylize_apply)]
@@ -26,12 +26,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         status = tyro.extras.subcommand_cli_from_dict(
             {
-                "demo": commands.demo,
-                "list": commands.list_names,
-                "run": commands.run,
+                "demo": experiments.demo,
+                "list": names.list_names,
+                "run": experiments.run,
                 "reproduce": reproduce.reproduce,
-                "report": commands.report,
-                "landscape": commands.landscape,
+                "report": experiments.report,
+                "landscape": experiments.landscape,
                 "learn": learn.learn,
                 "audit": audit.audit,
                 "predict": serve.predict,

@@ -5,14 +5,14 @@ from typing import Annotated
 
 from tyro.conf import arg
 
-from unswayed.cli.commands import Name
+from unswayed.cli.options import Model, Name
 from unswayed.cli.text import printable
 
 Percent = Annotated[float | None, arg(metavar="PERCENT")]
 
 
 def audit(
-    model: Annotated[Path, arg(metavar="MODEL")],
+    model: Model,
     data: Annotated[Path, arg(metavar="DATA")],
     /,
     out: Path = Path("audit"),

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from tyro.conf import arg
 
+from unswayed.cli.options import Name
 from unswayed.errors import UnswayedError
 
 Source = Annotated[Path, arg(metavar="SOURCE")]
@@ -13,7 +14,7 @@ Source = Annotated[Path, arg(metavar="SOURCE")]
 def corrupt(
     source: Source,
     /,
-    name: Annotated[str, arg(metavar="NAME")],
+    name: Name,
     severity: int,
     out: Path,
     seed: int = 0,
@@ -27,7 +28,7 @@ def corrupt(
         out: The folder for the copies, which are PNG and keep their places below it.
         seed: With each image's own pixels, decides its noise.
     """
-    from unswayed.experiment.pictures import change_pictures
+    from unswayed.data.copies import change_pictures
     from unswayed.transforms.corruptions import corrupt
 
     count = change_pictures(source, out, lambda images: corrupt(images, name, severity, seed))
@@ -57,7 +58,7 @@ def stylize_apply(
         raise UnswayedError("--strength must be from 0 to 1, and --size at least 16.")
     from torch import Tensor
 
-    from unswayed.experiment.pictures import change_pictures, read_pixels
+    from unswayed.data.copies import change_pictures, read_pixels
     from unswayed.transforms.style import load_stylizer
 
     stylizer, styles = load_stylizer(weights), read_pixels(style) / 255
@@ -75,7 +76,7 @@ def stylize_train(
     data: Path | None = None,
     steps: int | None = None,
     style_weight: float | None = None,
-    device: Annotated[str, arg(metavar="NAME")] = "auto",
+    device: Name = "auto",
 ) -> None:
     """Train a light stylizer on CIFAR-10 and larger photos. The same command resumes it.
 
@@ -87,7 +88,7 @@ def stylize_train(
         style_weight: More gives stronger textures, and shapes that are harder to recognise.
         device: auto, cpu, mps, cuda or cuda:N.
     """
-    from unswayed.experiment.stylizer.training import (
+    from unswayed.stylizer.training import (
         SCORES,
         WEIGHTS,
         StylizerRecipe,

@@ -6,13 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from tyro.conf import arg
 
-from unswayed.cli.commands import Assignments, ConfigFile, Name, read_settings
+from unswayed.cli.options import Assignments, ConfigFile, Model, Name, OptionalName, read_settings
 
 if TYPE_CHECKING:
     from unswayed.learner.history import History
-
-Model = Annotated[Path, arg(metavar="MODEL")]
-OptionalName = Annotated[str | None, arg(metavar="NAME")]
 
 
 def learn(

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from tyro.conf import UseAppendAction, arg
 
-from unswayed.cli.commands import Assignments, ConfigFile, Name, Scale, read_settings
+from unswayed.cli.options import Assignments, ConfigFile, Name, OptionalName, Scale, read_settings
 from unswayed.errors import UnswayedError
 from unswayed.experiment.reproduce import index
 
 if TYPE_CHECKING:
-    from unswayed.report.sheet import Sheet
+    from unswayed.report.sheets.sheet import Sheet
 
 
 def reproduce(
@@ -22,7 +22,7 @@ def reproduce(
     scale: Scale = None,
     seeds: int = 3,
     data: Annotated[list[str], UseAppendAction, arg(metavar="NAME=FOLDER")] = [],  # noqa: B006
-    benchmark: Annotated[str | None, arg(metavar="NAME")] = None,
+    benchmark: OptionalName = None,
     only: Annotated[list[str], UseAppendAction, arg(metavar="PART")] = [],  # noqa: B006
     dry_run: bool = False,
     jobs: int | None = None,

@@ -7,8 +7,7 @@ from typing import Annotated
 
 from tyro.conf import arg
 
-from unswayed.cli.commands import Name
-from unswayed.cli.learn import Model
+from unswayed.cli.options import Model, Name
 from unswayed.cli.text import printable
 from unswayed.errors import UnswayedError
 

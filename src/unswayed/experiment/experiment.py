@@ -15,14 +15,15 @@ from unswayed.catalog import BACKBONES
 from unswayed.core import Debiasing, Hardware, Method, Task, ranks
 from unswayed.errors import UnswayedError
 from unswayed.evaluation.predictor import Predictor
-from unswayed.experiment import folder as run_folder
 from unswayed.experiment.result import Result
 from unswayed.experiment.settings import Settings
-from unswayed.networks.saved import save_model, start_classifier
+from unswayed.networks.named import start_classifier
+from unswayed.networks.saved import save_model
 from unswayed.report.page import write_report
 from unswayed.report.samples import write_samples
 from unswayed.storage import Json
 from unswayed.training import Trainer
+from unswayed.training import folder as run_folder
 from unswayed.training.checkpoint import Position
 
 

@@ -13,12 +13,12 @@ from unswayed.core import Hardware
 from unswayed.errors import UnswayedError
 from unswayed.evaluation.landscape import losses_along
 from unswayed.evaluation.predictor import Predictor
-from unswayed.experiment.folder import claimed
 from unswayed.experiment.run import checked_data
 from unswayed.networks.saved import load_model
 from unswayed.report.comparison import Run, compare, read_runs
 from unswayed.report.figures import landscape_figure
 from unswayed.report.page import write_report
+from unswayed.training.folder import claimed
 
 DIRECTIONS = 5
 

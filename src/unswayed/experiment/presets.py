@@ -12,7 +12,7 @@ from importlib.resources import files
 from unswayed.catalog import METHODS
 from unswayed.core import Method
 from unswayed.errors import unknown_name
-from unswayed.networks.saved import starts_trained
+from unswayed.networks.named import starts_trained
 from unswayed.options import overlay
 from unswayed.storage import Json
 

@@ -21,7 +21,7 @@ from unswayed.experiment.experiment import Experiment
 from unswayed.experiment.launch import launch
 from unswayed.experiment.result import Result
 from unswayed.experiment.settings import Settings
-from unswayed.networks.saved import backbone_name
+from unswayed.networks.named import backbone_name
 from unswayed.options import overlay, read_config
 from unswayed.storage import Json, StrPath
 

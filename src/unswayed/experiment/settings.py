@@ -9,10 +9,10 @@ from unswayed.catalog import BENCHMARKS
 from unswayed.core import Debiasing, Method, Options, Recipe
 from unswayed.core.method import method_name
 from unswayed.errors import UnswayedError
-from unswayed.experiment import folder
 from unswayed.experiment.presets import preset
 from unswayed.options import overlay, require_tables
 from unswayed.storage import Json
+from unswayed.training import folder
 
 TABLES = ("benchmark", "method", "network", "training", "debiasing")
 

@@ -15,7 +15,7 @@ from torch.utils.data import Dataset
 
 from unswayed.core import Hardware
 from unswayed.data.examples import Examples
-from unswayed.data.files import CACHE_BYTES
+from unswayed.data.framed import CACHE_BYTES
 from unswayed.data.labelled import Labelled, match_classes, read_labelled
 from unswayed.errors import UnswayedError
 from unswayed.evaluation import audit as measure
@@ -24,8 +24,8 @@ from unswayed.evaluation.metrics import accuracy
 from unswayed.evaluation.predictor import Predictor
 from unswayed.learner.thresholds import Thresholds
 from unswayed.networks.classifier import Classifier
-from unswayed.report.audit import check_destination, write_audit
-from unswayed.report.findings import findings
+from unswayed.report.audits.findings import findings
+from unswayed.report.audits.page import check_destination, write_audit
 from unswayed.storage import Json
 from unswayed.training.progress import Progress
 from unswayed.transforms.shapeless import SHAPELESS

@@ -18,7 +18,7 @@ from torch.nn import functional as F
 from unswayed import storage
 from unswayed.core import Classifier
 from unswayed.errors import UnswayedError
-from unswayed.learner.predict import Stream
+from unswayed.learner.stream import Stream
 from unswayed.networks.classifier import Inputs
 
 if TYPE_CHECKING:

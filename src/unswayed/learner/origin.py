@@ -18,7 +18,8 @@ from unswayed.learner.state import CPU, State, weights_digest
 from unswayed.learner.store import open_described
 from unswayed.methods.analytic import Analytic
 from unswayed.networks.imported import import_classifier
-from unswayed.networks.saved import DEFAULT_BACKBONE, describe, full_name, new_classifier
+from unswayed.networks.named import DEFAULT_BACKBONE, full_name, new_classifier
+from unswayed.networks.saved import describe
 from unswayed.options import read_config
 from unswayed.storage import StrPath
 

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 
 from unswayed.errors import UnswayedError
 from unswayed.evaluation.audit import shortcuts
-from unswayed.report.findings import option, part_name
+from unswayed.report.audits.findings import option, part_name
 from unswayed.storage import Json
 
 

@@ -14,8 +14,8 @@ from unswayed.errors import UnswayedError
 from unswayed.networks import checkpoints
 from unswayed.networks.checkpoints import Checkpoint
 from unswayed.networks.classifier import Classifier
+from unswayed.networks.named import resized
 from unswayed.networks.pretrained import RESNET18, Published
-from unswayed.networks.saved import resized
 from unswayed.networks.zoo import Architecture, Torchvision, architectures
 
 ALIASES = dict.fromkeys(("resnet18-imagenet", "resnet18-pretrained"), RESNET18.name)

@@ -1,1 +1,1 @@
-"""The HTML report, made from run folders alone."""
+"""Pages, charts and tables, made from stored results alone."""

@@ -14,12 +14,13 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from unswayed.data.examples import Examples
-from unswayed.data.files import Framed, attempts, refuse_unreadable
+from unswayed.data.framed import Framed
 from unswayed.data.labelled.dataset import list_dataset
 from unswayed.data.labelled.inventory import Inventory
 from unswayed.data.labelled.shards import list_shards
 from unswayed.data.labelled.table import SUFFIXES, list_table
 from unswayed.data.labelled.tree import list_folder
+from unswayed.data.parallel import attempts, refuse_unreadable
 from unswayed.errors import UnswayedError
 from unswayed.storage import StrPath
 

@@ -8,11 +8,12 @@ import torch
 
 from unswayed.core import Hardware
 from unswayed.experiment.reproduce.estimate import estimates
-from unswayed.experiment.reproduce.plan import Job, Plan
+from unswayed.experiment.reproduce.job import Job
+from unswayed.experiment.reproduce.plan import Plan
 from unswayed.experiment.reproduce.pool import room_for, run_all, threads_each
 from unswayed.experiment.reproduce.results import fill
-from unswayed.report.sheet import Sheet
-from unswayed.report.sheet_files import write_sheet
+from unswayed.report.sheets.files import write_sheet
+from unswayed.report.sheets.sheet import Sheet
 
 Say = Callable[[str], None]
 

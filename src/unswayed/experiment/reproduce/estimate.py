@@ -17,7 +17,7 @@ from unswayed.core import Hardware, Phase, Step, Task
 from unswayed.data.robustness import SEVERITIES
 from unswayed.errors import UnswayedError
 from unswayed.experiment.experiment import Experiment
-from unswayed.experiment.reproduce.plan import Job, stream_of
+from unswayed.experiment.reproduce.job import Job, stream_of
 from unswayed.storage import Json
 from unswayed.training import Trainer
 from unswayed.training.graphs import EAGER_STEPS

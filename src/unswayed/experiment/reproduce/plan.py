@@ -12,14 +12,14 @@ from unswayed import storage
 from unswayed.catalog import BACKBONES, BENCHMARKS, METHODS
 from unswayed.core import Debiasing, Recipe
 from unswayed.errors import UnswayedError, unknown_name
-from unswayed.experiment.folder import CONFIG
+from unswayed.experiment.reproduce.job import Job, stream_of
 from unswayed.experiment.reproduce.table import Block, Row, Table
-from unswayed.experiment.result import Result
 from unswayed.experiment.run import checked_data
 from unswayed.experiment.settings import TABLES, Network, Settings, flatten
 from unswayed.options import overlay, require_tables
-from unswayed.report.sheet import SIZES
+from unswayed.report.sheets.sheet import SIZES
 from unswayed.storage import Json
+from unswayed.training.folder import CONFIG
 
 TEST_SETS = {
     "cifar100-c": ("corruptions", ["cifar100"]),
@@ -27,32 +27,6 @@ TEST_SETS = {
     "imagenet-r": ("shifted", ["imagenet100", "imagenet1000"]),
 }
 """Further names for --data: the benchmark setting that each fills, and on which benchmarks."""
-
-
-@dataclass
-class Job:
-    """One run, which any number of cells may share."""
-
-    settings: Settings
-    data: Path | None
-    folder: Path
-    probes: set[str]
-    """What to measure after training. Each leaves a JSON file of its name in the folder."""
-    failure: str | None = None
-
-    @property
-    def trained(self) -> bool:
-        with suppress(UnswayedError):
-            return Result.read(self.folder).finished
-        return False
-
-    @property
-    def missing_probes(self) -> list[str]:
-        return sorted(p for p in self.probes if not (self.folder / f"{p}.json").exists())
-
-    @property
-    def finished(self) -> bool:
-        return self.trained and not self.missing_probes
 
 
 @dataclass
@@ -184,10 +158,6 @@ class Plan:
             return max(earlier, key=lambda folder: (folder / "results.json").exists())
         text = json.dumps([settings.to_json(), fingerprint], sort_keys=True)
         return self.runs / f"{stem}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
-
-
-def stream_of(settings: Settings) -> str:
-    return settings.benchmark_name + settings.benchmark.model_dump_json()
 
 
 def _matching(configs: Iterator[Path], settings: Settings, data: str | None) -> Iterator[Path]:

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from unswayed import storage
-from unswayed.experiment.reproduce.plan import Job
+from unswayed.experiment.reproduce.job import Job
 from unswayed.training.signals import Signals
 
 GIB = 2**30

@@ -5,9 +5,10 @@ from itertools import groupby
 
 from unswayed import storage
 from unswayed.catalog import BENCHMARKS
-from unswayed.experiment.reproduce.plan import Entry, Job, Plan
+from unswayed.experiment.reproduce.job import Job
+from unswayed.experiment.reproduce.plan import Entry, Plan
 from unswayed.report.comparison import Run, Variant
-from unswayed.report.sheet import Cell, Panel, Sheet
+from unswayed.report.sheets.sheet import Cell, Panel, Sheet
 
 
 def fill(plan: Plan) -> Sheet:

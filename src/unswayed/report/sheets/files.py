@@ -14,8 +14,8 @@ from markupsafe import escape
 
 from unswayed import storage
 from unswayed.report.page import embedded
-from unswayed.report.sheet import Column, Sheet, classifier_of, hardware_of
-from unswayed.report.sheet_figures import draw
+from unswayed.report.sheets.figures import draw
+from unswayed.report.sheets.sheet import Column, Sheet, classifier_of, hardware_of
 
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}

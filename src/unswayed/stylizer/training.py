@@ -12,15 +12,15 @@ from torch.nn.functional import l1_loss
 from unswayed import storage
 from unswayed.core import Adam, Batch, Batches, Hardware, Options, Phase, Step, Task, Trainable
 from unswayed.data.examples import Examples
-from unswayed.experiment.folder import changes, claimed, settle
-from unswayed.experiment.stylizer.images import StylizerImages
-from unswayed.experiment.stylizer.perceptual_loss import (
+from unswayed.stylizer.images import StylizerImages
+from unswayed.stylizer.perceptual_loss import (
     PerceptualLoss,
     partners,
     pretrained_vgg_stages,
 )
-from unswayed.experiment.stylizer.scores import held_out_scores
+from unswayed.stylizer.scores import held_out_scores
 from unswayed.training import Trainer
+from unswayed.training.folder import changes, claimed, settle
 from unswayed.transforms.style import Stylizer, adain, light_networks, save_stylizer
 
 WEIGHTS, SCORES = "stylizer.safetensors", "scores.json"

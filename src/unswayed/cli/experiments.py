@@ -1,20 +1,20 @@
-"""The subcommands. Their signatures and docstrings are the help."""
+"""The subcommands for benchmarks and their runs. Their signatures and docstrings are the help."""
 
 import os
-import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from tyro.conf import UseAppendAction, arg
+from tyro.conf import arg
 
 from unswayed import catalog
-from unswayed.errors import UnswayedError
-from unswayed.experiment.reproduce import index
-
-Name = Annotated[str, arg(metavar="NAME")]
-Scale = Annotated[str | None, arg(metavar="{smoke,small,paper}")]
-ConfigFile = Annotated[Path | None, arg(metavar="FILE.toml")]
-Assignments = Annotated[list[str], UseAppendAction, arg(name="set", metavar="TABLE.NAME=VALUE")]
+from unswayed.cli.options import (
+    Assignments,
+    ConfigFile,
+    Name,
+    OptionalName,
+    Scale,
+    read_settings,
+)
 
 
 def demo(out: Path = Path("runs/demo")) -> None:
@@ -29,17 +29,6 @@ def demo(out: Path = Path("runs/demo")) -> None:
     show(demo(out), out / "report.html")
 
 
-def list_names() -> None:
-    """List the methods, benchmarks, backbones and tables."""
-    for table in (catalog.METHODS, catalog.BENCHMARKS, catalog.BACKBONES):
-        print(f"{table.kind.capitalize()}s")
-        for name, entry in table.entries.items():
-            print(f"  {name:<24}{entry.summary}")
-    print("Tables")
-    for name in index.names():
-        print(f"  {name:<24}{index.read(name)['title']}")
-
-
 def run(
     benchmark: Annotated[str, arg(metavar="BENCHMARK")],
     /,
@@ -48,7 +37,7 @@ def run(
     scale: Scale = None,
     seed: int = 0,
     out: Path | None = None,
-    backbone: Annotated[str | None, arg(metavar="NAME")] = None,
+    backbone: OptionalName = None,
     epochs: int | None = None,
     bias: float | None = None,
     steps: int | None = None,
@@ -132,27 +121,3 @@ def landscape(
 
     landscape(runs, data, out, points, images, device)
     print(f"Figure: {out}")
-
-
-def read_settings(config: Path | None, assignments: list[str]) -> dict[str, Any]:
-    """--config, under each --set in turn."""
-    from unswayed.options import overlay, read_config
-
-    settings = read_config(config) if config else {}
-    for assignment in assignments:
-        settings = overlay(settings, _parse_assignment(assignment))
-    return settings
-
-
-def _parse_assignment(assignment: str) -> dict[str, Any]:
-    """`table.name=value`, where the value is TOML or else plain text."""
-    key, equals, text = assignment.partition("=")
-    table, dot, name = key.strip().partition(".")
-    if not (equals and dot):
-        raise UnswayedError(
-            f"--set takes TABLE.NAME=VALUE, such as training.epochs=5, not {assignment!r}."
-        )
-    try:
-        return {table: {name: tomllib.loads(f"value = {text}")["value"]}}
-    except tomllib.TOMLDecodeError:
-        return {table: {name: text}}

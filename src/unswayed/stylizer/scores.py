@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from unswayed.experiment.stylizer.perceptual_loss import Losses, PerceptualLoss, partners
 from unswayed.storage import Json
+from unswayed.stylizer.perceptual_loss import Losses, PerceptualLoss, partners
 from unswayed.transforms.style import Stylizer, adain
 
 BATCH_SIZE = 25

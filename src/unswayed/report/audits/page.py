@@ -11,7 +11,7 @@ from torch import Tensor
 from unswayed import storage
 from unswayed.errors import UnswayedError
 from unswayed.evaluation import audit, intervals
-from unswayed.report import findings
+from unswayed.report.audits import findings
 from unswayed.report.page import embedded, render
 
 PAGE, RECORD = "audit.html", "audit.json"

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from unswayed.report.charts import STYLE, line_chart
 from unswayed.report.comparison import Comparison
 from unswayed.report.figures import landscape_figure
-from unswayed.report.sheet import Panel, Sheet
+from unswayed.report.sheets.sheet import Panel, Sheet
 
 
 def draw(sheet: Sheet) -> Iterator[bytes]:

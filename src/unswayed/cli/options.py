@@ -1,0 +1,42 @@
+"""The options that several subcommands share."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from tyro.conf import UseAppendAction, arg
+
+from unswayed.errors import UnswayedError
+
+Name = Annotated[str, arg(metavar="NAME")]
+Scale = Annotated[str | None, arg(metavar="{smoke,small,paper}")]
+ConfigFile = Annotated[Path | None, arg(metavar="FILE.toml")]
+Assignments = Annotated[list[str], UseAppendAction, arg(name="set", metavar="TABLE.NAME=VALUE")]
+
+
+def read_settings(config: Path | None, assignments: list[str]) -> dict[str, Any]:
+    """--config, under each --set in turn."""
+    from unswayed.options import overlay, read_config
+
+    settings = read_config(config) if config else {}
+    for assignment in assignments:
+        settings = overlay(settings, _parse_assignment(assignment))
+    return settings
+
+
+def _parse_assignment(assignment: str) -> dict[str, Any]:
+    """`table.name=value`, where the value is TOML or else plain text."""
+    key, equals, text = assignment.partition("=")
+    table, dot, name = key.strip().partition(".")
+    if not (equals and dot):
+        raise UnswayedError(
+            f"--set takes TABLE.NAME=VALUE, such as training.epochs=5, not {assignment!r}."
+        )
+    try:
+        return {table: {name: tomllib.loads(f"value = {text}")["value"]}}
+    except tomllib.TOMLDecodeError:
+        return {table: {name: text}}
+
+
+Model = Annotated[Path, arg(metavar="MODEL")]
+OptionalName = Annotated[str | None, arg(metavar="NAME")]

@@ -1,0 +1,1 @@
+"""What `unswayed audit` writes."""
