@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test tables
 
 demo: .venv/installed
 	$(BIN)/unswayed demo
@@ -12,6 +12,9 @@ test: .venv/installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup
+
+tables: .venv/installed
+	$(BIN)/python -m results
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

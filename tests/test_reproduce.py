@@ -43,6 +43,7 @@ def finish(job, **metrics):
     record = settings.pop("run") | {
         "settings": settings,
         "metrics": metrics,
+        "seconds": 90,
         "tasks": 2,
         "tasks_learned": 2,
         "curves": [{"task": task, "unbiased_accuracy": 50} for task in (1, 2)],
@@ -66,7 +67,7 @@ def test_every_results_table_and_figure_is_there():
     lwp = [1, 2, 3, *range(6, 13), "figure-2a", "figure-2b", "figure-3", "figure-9"]
     shape_texture = [*range(1, 8), "figure-2", "figure-3"]
     expected = [f"lwp-{n}" for n in lwp] + [f"shape-texture-{n}" for n in shape_texture]
-    assert index.names() == expected
+    assert index.names() == [*expected, "unswayed-1", "unswayed-2"]
 
 
 @pytest.mark.parametrize("name", index.names())
@@ -80,13 +81,15 @@ def test_every_cell_resolves_to_a_run_of_its_own(name, planned):
             assert all(entry.jobs for entry in planned(table.on(stand_in)).entries)
     assert fill(made).grids
     for block in table.blocks:
-        assert list(block.published) == ([] if table.chart else [row.label for row in table.rows])
+        if not name.startswith("unswayed"):
+            labels = [] if table.chart else [row.label for row in table.rows]
+            assert list(block.published) == labels
         assert all(len(values) == len(block.metrics) for values in block.published.values())
 
 
 @pytest.mark.parametrize("name", [name for name in index.names() if "figure" not in name])
 def test_published_figures_are_those_of_the_paper(name, shared):
-    paper = "learning-without-prejudices" if name.startswith("lwp") else "shape-texture"
+    paper = "learning-without-prejudices" if "shape" not in name else "shape-texture"
     text = shared(f"papers/{paper}.txt").read_text("utf-8")
     printed = re.sub(r" ?\(?(±|\\pm) ?", " ± ", text)
     for block in Table.load(name).blocks:
@@ -103,8 +106,9 @@ def test_a_run_that_tables_share_has_one_folder_and_one_published_figure(planned
                 figures = published.setdefault((entry.jobs[0].folder, metric), [])
                 figures.append(value.partition(" ")[0])
     assert all(len(set(figures)) == 1 for figures in published.values())
-    # LwP on Biased MNIST is in Tables 1, 2, 3, 6, 8 and 11, and on CIFAR-10 in 1 and 7 to 11.
-    for figures in (["91.57"] * 6, ["31.18"] * 6, ["79.16"] * 5):
+    # LwP on Biased MNIST is in Tables 1, 2, 3, 6, 8 and 11, on CIFAR-10 in 1 and 7 to 11, and
+    # both are in unswayed-1.
+    for figures in (["91.57"] * 7, ["31.18"] * 7, ["79.16"] * 5):
         assert figures in published.values()
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from unswayed.learner.update import UpdateRefused
     from unswayed.transforms.corruptions import corrupt
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Learner",
     "Method",

@@ -75,7 +75,7 @@ class Plan:
         resolved = [self.settings(entry) for entry in self.entries]
         for entry, settings in zip(self.entries, resolved, strict=True):
             if settings:
-                entry.jobs = [self._job(entry, replace(settings, seed=s)) for s in range(seeds)]
+                entry.jobs = [self.job_for(entry, replace(settings, seed=s)) for s in range(seeds)]
 
     @property
     def jobs(self) -> list[Job]:
@@ -124,7 +124,8 @@ class Plan:
         BACKBONES.check(settings.network.backbone)
         return settings
 
-    def _job(self, entry: Entry, settings: Settings) -> Job:
+    def job_for(self, entry: Entry, settings: Settings) -> Job:
+        """The run with these settings, which other entries may share."""
         data = self._data.get(settings.benchmark_name)
         fingerprint = self._fingerprint(settings, data)
         unreadable = isinstance(fingerprint, UnswayedError)

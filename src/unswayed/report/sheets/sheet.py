@@ -1,5 +1,6 @@
 """A paper's table with our results beside the published ones, in no format yet."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -115,12 +116,15 @@ class Sheet:
     notes: list[str]
 
     @property
+    def runs(self) -> list[Run]:
+        return [run for panel in self.panels for c in panel.cells for run in c.variant.runs]
+
+    @property
     def provenance(self) -> str:
-        runs = [run for panel in self.panels for c in panel.cells for run in c.variant.runs]
         seeds = f"Seeds 0 to {self.seeds - 1}, as mean ± standard deviation"
         return (
             f"{self.source}. Scale {self.scale}. {seeds if self.seeds > 1 else 'Seed 0 alone'}. "
-            f"Hardware: {hardware_of(runs) or 'none yet'}."
+            + effort_of(self.runs)
         )
 
     @property
@@ -152,6 +156,13 @@ class Sheet:
         if any(column.source.endswith("†") for column in columns):
             caveat = f"† Not comparable. {caveat}"
         return Grid(columns, lines, caveat)
+
+
+def effort_of(runs: list[Run]) -> str:
+    if not runs:
+        return "No run has finished."
+    seconds = sum({run.folder: run.record["seconds"] for run in runs}.values())
+    return f"Hardware: {hardware_of(runs)}. Training took {math.ceil(seconds / 60):,} min in all."
 
 
 def hardware_of(runs: list[Run]) -> str:
