@@ -93,7 +93,7 @@ def headlines():
             "Published 64.33",
         ],
     ]
-    return markdown(["", "Ours", "Beside it"], rows)
+    return markdown(["", "Ours", "Beside it"], rows, "|---|--:|---|")
 
 
 INCREMENTAL = {

@@ -22,8 +22,8 @@ def variant(name):
     return Variant(name, runs)
 
 
-def markdown(header, rows):
-    rule = "|---|" + "--:|" * (len(header) - 1)
+def markdown(header, rows, rule=None):
+    rule = rule or "|---|" + "--:|" * (len(header) - 1)
     first, *rest = ("| " + " | ".join(cells) + " |" for cells in (header, *rows))
     return "\n".join([first, rule, *rest])
 

@@ -4,17 +4,22 @@ import json
 import re
 import runpy
 import shlex
+import tomllib
 from pathlib import Path
 
 import pytest
 
+import unswayed
+from results.pages import regenerated
+from results.papers import SHORT
 from unswayed import UnswayedError
 from unswayed.catalog import METHODS
 from unswayed.cli import main
+from unswayed.experiment.reproduce.table import Table
 from unswayed.networks.named import DEFAULT_BACKBONE, new_classifier
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -26,6 +31,9 @@ def test_the_guide_to_running(tmp_path, monkeypatch):
     for line in blocks("running.md", "sh")[0].splitlines():
         assert main(shlex.split(line)[1:]) == 0
     assert "lwp (gan = none)" in Path("comparison.html").read_text()
+    Path("settings.toml").write_text(blocks("running.md", "toml")[0])
+    configured = unswayed.run("biased-mnist", "er", scale="smoke", config="settings.toml")
+    assert configured.record["settings"]["method"]["buffer"] == 2000
     for snippet in blocks("running.md", "python"):
         names = {}
         exec(snippet, names)
@@ -64,6 +72,28 @@ def test_the_example_method(tmp_path, monkeypatch):
     plain = names["unswayed"].run("biased-mnist", "finetune", scale="smoke")
     assert names["result"].accuracy_matrix[0] == plain.accuracy_matrix[0]
     assert names["result"].accuracy_matrix[-1] != plain.accuracy_matrix[-1]
+
+
+def test_the_example_table():
+    (text,) = blocks("reproduce.md", "toml")
+    table = Table.parse({"name": "mine", **tomllib.loads(text)}, "mine")
+    assert table.blocks[0].published == {"DER": ["89.84 ± 0.72"]}
+
+
+def test_every_public_name_is_documented():
+    page = (ROOT / "docs/python.md").read_text()
+    assert [name for name in unswayed.__all__ if f"| `{name}" not in page] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_tables_are_those_of_the_committed_results(page):
+    """If not, run `make tables`."""
+    assert page.read_text() == regenerated(page)
+    assert "| not run |" not in page.read_text()
+
+
+def test_the_shortened_stream_is_spelt_out():
+    assert blocks("results.md", "text") == [SHORT + "\n"]
 
 
 @pytest.mark.parametrize("name", METHODS.entries)
