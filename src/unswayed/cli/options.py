@@ -9,6 +9,8 @@ from tyro.conf import UseAppendAction, arg
 from unswayed.errors import UnswayedError
 
 Name = Annotated[str, arg(metavar="NAME")]
+OptionalName = Annotated[str | None, arg(metavar="NAME")]
+Model = Annotated[Path, arg(metavar="MODEL")]
 Scale = Annotated[str | None, arg(metavar="{smoke,small,paper}")]
 ConfigFile = Annotated[Path | None, arg(metavar="FILE.toml")]
 Assignments = Annotated[list[str], UseAppendAction, arg(name="set", metavar="TABLE.NAME=VALUE")]
@@ -36,7 +38,3 @@ def _parse_assignment(assignment: str) -> dict[str, Any]:
         return {table: {name: tomllib.loads(f"value = {text}")["value"]}}
     except tomllib.TOMLDecodeError:
         return {table: {name: text}}
-
-
-Model = Annotated[Path, arg(metavar="MODEL")]
-OptionalName = Annotated[str | None, arg(metavar="NAME")]

@@ -128,8 +128,10 @@ def _cues(record: Json) -> Iterator[Finding]:
 def _corruptions(record: Json) -> Iterator[Finding]:
     grid = record["corruptions"]
     worst = max(grid["errors"], key=lambda name: fmean(grid["errors"][name]))
-    yield Finding(
+    text = (
         f"On {_images(grid['images'])}, error is {grid['clean_error']:.0f}% when clean and "
-        f"{grid['mean_error']:.0f}% over the common corruptions. It is highest under "
-        f"{worst.replace('_', ' ')}, at {fmean(grid['errors'][worst]):.0f}%."
+        f"{grid['mean_error']:.0f}% over the common corruptions."
     )
+    if highest := fmean(grid["errors"][worst]):
+        text += f" It is highest under {worst.replace('_', ' ')}, at {highest:.0f}%."
+    yield Finding(text)
