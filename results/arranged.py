@@ -83,9 +83,9 @@ def headlines():
             f"shape-texture {figures('cifar100-small', 'shape-texture', *both)}",
         ],
         [
-            "LwP on Biased MNIST at the paper's scale",
-            figures("biased-mnist-paper", "lwp"),
-            "Published 91.57",
+            "LwP on Biased MNIST at the paper's scale: full GAN, tiny GAN",
+            ", ".join(figures("biased-mnist-paper", name) for name in ("lwp", "lwp-tiny")),
+            "Published 91.57, 91.33",
         ],
         [
             "CCIL on CIFAR-100 at the paper's scale",
