@@ -10,16 +10,13 @@ from pathlib import Path
 import pytest
 
 import unswayed
-from results.pages import regenerated
+from results.pages import PAGES, ROOT, regenerated
 from results.papers import SHORT
 from unswayed import UnswayedError
 from unswayed.catalog import METHODS
 from unswayed.cli import main
 from unswayed.experiment.reproduce.table import Table
 from unswayed.networks.named import DEFAULT_BACKBONE, new_classifier
-
-ROOT = Path(__file__).parents[1]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):

@@ -81,9 +81,10 @@ def test_every_cell_resolves_to_a_run_of_its_own(name, planned):
             assert all(entry.jobs for entry in planned(table.on(stand_in)).entries)
     assert fill(made).grids
     for block in table.blocks:
-        if not name.startswith("unswayed"):
-            labels = [] if table.chart else [row.label for row in table.rows]
-            assert list(block.published) == labels
+        labels = [] if table.chart else [row.label for row in table.rows]
+        if name == "unswayed-1":  # the paper has neither PACS nor the other two methods
+            labels = [] if block.benchmark == "biased-pacs" else ["Base", "LwP"]
+        assert list(block.published) == labels
         assert all(len(values) == len(block.metrics) for values in block.published.values())
 
 
