@@ -145,3 +145,15 @@ def test_ccil_keeps_old_classes_that_finetuning_loses(tmp_path):
     assert hits(ccil, test[test.labels < 2]).mean() > 0.9
     assert hits(ccil, test[test.labels >= 2]).mean() > 0.4
     assert hits(finetune, test[test.labels < 2]).mean() < 0.5
+
+
+def test_dropping_the_last_batch_gives_both_arms_equal_steps():
+    (task, _), _ = stream("incremental")
+    size = len(task.train) // 2 - 1
+
+    def steps(method_class, **recipe):
+        method = build(method_class, batch_size=size, epochs=1, **recipe)
+        method.grow(task)
+        return len(method.batches(task))
+
+    assert (steps(Ccil), steps(Ccil, drop_last=True), steps(ShapeTexture)) == (3, 2, 2)

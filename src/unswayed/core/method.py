@@ -79,7 +79,8 @@ class Method(Trainable):
 
     def batches(self, task: Task) -> Batches:
         recipe = self.recipe.for_task(task.index)
-        return Batches(task.train, recipe.batch_size, recipe.epochs, whole=bool(self.debiasing))
+        whole = recipe.drop_last or self.debiasing is not None
+        return Batches(task.train, recipe.batch_size, recipe.epochs, whole=whole)
 
     def workload(self, task: Task) -> float:
         return len(task.train) * self.recipe.for_task(task.index).epochs

@@ -24,6 +24,7 @@ OPTIMISERS: dict[str, Callable[..., Optimiser]] = {
 class Recipe(Options):
     epochs: PositiveInt = 1
     batch_size: int = Field(32, ge=2)
+    drop_last: bool = False
     optimiser: Literal["adam", "adamw", "sgd", "muon"] = "adam"
     learning_rate: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0
