@@ -8,7 +8,7 @@ from unswayed.core import Classifier, Debiasing, Hardware, Recipe, Task
 from unswayed.data.examples import Examples
 from unswayed.evaluation.predictor import Predictor
 from unswayed.networks.backbone import Backbone, convolution
-from unswayed.networks.classifier import Inputs
+from unswayed.preprocessing import Preprocessing
 from unswayed.training import Trainer
 
 SIDE = 8
@@ -52,7 +52,7 @@ def small_classifier(head="linear"):
         convolution(8, 16, stride=2).append(nn.ReLU()),
         convolution(16, 16).append(nn.ReLU()),
     ]
-    return Classifier(Backbone(blocks), Inputs((SIDE, SIDE)), head)
+    return Classifier(Backbone(blocks), Preprocessing((SIDE, SIDE)), head)
 
 
 def build(method_class, config=None, *, debiasing=None, head="linear", **recipe):

@@ -20,9 +20,9 @@ from unswayed.methods.parts.discount import held_out_errors, suspect_share
 from unswayed.methods.parts.discriminant import Discriminant
 from unswayed.methods.parts.moments import Moments
 from unswayed.networks.backbone import Backbone
-from unswayed.networks.classifier import Inputs
 from unswayed.networks.named import DEFAULT_BACKBONE, new_classifier
 from unswayed.networks.saved import load_model, save_model
+from unswayed.preprocessing import Preprocessing
 
 SIDE = 4
 CENTRES = torch.randn(40, 3, SIDE, SIDE, generator=torch.Generator().manual_seed(0))
@@ -54,7 +54,7 @@ def names(count):
 
 
 def classifier(imported=0):
-    made = Classifier(Backbone([nn.Flatten()]), Inputs((SIDE, SIDE)))
+    made = Classifier(Backbone([nn.Flatten()]), Preprocessing((SIDE, SIDE)))
     made.grow(names(imported))
     rows = CENTRES[:imported].flatten(1)
     made.head.load_state_dict({"weight": rows, "bias": torch.linspace(0, 1, imported)})

@@ -20,9 +20,9 @@ from unswayed.evaluation.audit import RELIANCE, verdict
 from unswayed.evaluation.intervals import agreement, by_part, share
 from unswayed.evaluation.probes import balanced_order, donors_for
 from unswayed.learner.audit import audit
-from unswayed.networks.classifier import Inputs
 from unswayed.networks.named import build_classifier
 from unswayed.networks.saved import save_model
+from unswayed.preprocessing import Preprocessing
 from unswayed.transforms.shapeless import SHAPELESS
 from unswayed.transforms.swaps import recoloured, reframed
 
@@ -44,7 +44,7 @@ def painted(digits, bias, seed=0):
 def trained(bias, seed=0, epochs=3):
     torch.manual_seed(seed)
     images, labels = painted(mnist_sample().train, bias, seed)
-    model = build_classifier("pooled-cnn", Inputs((28, 28)), "linear")
+    model = build_classifier("pooled-cnn", Preprocessing((28, 28)), "linear")
     model.grow(tuple("0123456789"))
     optimiser = torch.optim.Adam(model.parameters(), 1e-3)
     for _ in range(epochs):
@@ -172,7 +172,7 @@ NAMES = ("zèbre", "<b>x", "absent")
 @pytest.fixture
 def by_channel():
     """Names the class of the brightest channel. Its classes are unsorted, and decomposed."""
-    model = build_classifier(nn.Identity(), Inputs((16, 16)), "linear")
+    model = build_classifier(nn.Identity(), Preprocessing((16, 16)), "linear")
     model.grow([unicodedata.normalize("NFD", name) for name in NAMES])
     for parameter in model.head.parameters():
         parameter.data = torch.eye(3) if parameter.dim() == 2 else torch.zeros(3)
@@ -215,7 +215,7 @@ def test_classes_match_by_name_and_stay_text(by_channel, data, tmp_path):
 def test_only_the_test_split_is_audited_and_learned_images_are_named(by_channel, tmp_path):
     folder_of(tmp_path / "data/train", {"zèbre": [GREEN] * 5})
     folder_of(tmp_path / "data/test", {"zèbre": [RED] * 3})
-    labelled = read_labelled(tmp_path / "data", (16, 16))
+    labelled = read_labelled(tmp_path / "data", Preprocessing((16, 16)))
     learned = torch.cat(
         [labelled.digests[~labelled.held_out], labelled.digests[labelled.held_out][:2]]
     )

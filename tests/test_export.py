@@ -15,13 +15,14 @@ from unswayed.learner.predict import predict
 from unswayed.learner.stream import Stream
 from unswayed.networks.backbone import Backbone
 from unswayed.networks.branches import Branched
-from unswayed.networks.classifier import Classifier, Inputs
+from unswayed.networks.classifier import Classifier
 from unswayed.networks.heads import HEADS
+from unswayed.preprocessing import Preprocessing
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
 CLASSES = ("café", 'say "<b>"', "=1+1")
-INPUTS = Inputs((12, 16), (0.4, 0.5, 0.6), (0.2, 0.3, 0.4), 0.8)
+INPUTS = Preprocessing((12, 16), (0.4, 0.5, 0.6), (0.2, 0.3, 0.4), 0.8)
 
 
 def model(head="linear", *more):

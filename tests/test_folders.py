@@ -12,12 +12,12 @@ from torchvision import transforms
 from torchvision.transforms.functional import pil_to_tensor, resized_crop
 from trees import jpeg_of, write
 
-from unswayed.data import files, framed, parallel
+from unswayed.data import files, parallel, resize_crop
 from unswayed.data.examples import Request
 from unswayed.data.files import ImageFiles
 from unswayed.data.folders import find_pictures, index_classes
-from unswayed.data.framed import random_box
 from unswayed.data.pictures import read_picture
+from unswayed.data.resize_crop import random_box
 from unswayed.errors import UnswayedError
 from unswayed.seeds import derive
 
@@ -133,7 +133,7 @@ def test_a_large_jpeg_decoded_small_stays_close_to_torchvisions(tmp_path):
 
 def test_files_of_the_right_size_can_pass_untouched(tmp_path):
     (path,) = noise_files(tmp_path, (24, 40))
-    source = ImageFiles([path], (24, 40), centre=1.0)
+    source = ImageFiles([path], (24, 40), crop_pct=1.0)
     assert torch.equal(batch(source, [0])[0], pil_to_tensor(Image.open(path)))
     assert batch(source, [0], seed=1).shape == (1, 3, 24, 40)
     assert batch(source, []).shape == (0, 3, 24, 40)
@@ -200,7 +200,7 @@ def test_reading_ahead_is_bounded_and_closing_drops_it(tmp_path, monkeypatch):
     endless = (Request(torch.full((100,), min(number, 1))) for number in numbers)
     batches = ImageFiles([quick, slow], 8).read(endless, CPU)
     next(batches)
-    assert next(numbers) == 1 + framed.BATCHES_AHEAD
+    assert next(numbers) == 1 + resize_crop.BATCHES_AHEAD
     batches.close()
     release.set()
     for thread in decoders():
@@ -209,9 +209,9 @@ def test_reading_ahead_is_bounded_and_closing_drops_it(tmp_path, monkeypatch):
     assert len(begun) <= parallel.THREADS
 
 
-@pytest.mark.parametrize(("cache_bytes", "decodes"), [(framed.CACHE_BYTES, 2), (4000, 6)])
+@pytest.mark.parametrize(("cache_bytes", "decodes"), [(resize_crop.CACHE_BYTES, 2), (4000, 6)])
 def test_only_a_small_set_is_decoded_once(tmp_path, monkeypatch, decoded, cache_bytes, decodes):
-    monkeypatch.setattr(framed, "CACHE_BYTES", cache_bytes)
+    monkeypatch.setattr(resize_crop, "CACHE_BYTES", cache_bytes)
     source = ImageFiles(noise_files(tmp_path, (24, 24), (24, 24)), 8)
     epochs = [batch(source, [0, 1], seed=0) for _ in range(3)]
     assert len(decoded) == decodes

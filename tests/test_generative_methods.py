@@ -19,9 +19,9 @@ from unswayed.methods.dgr import Dgr
 from unswayed.methods.gfr import FeatureGan, Gfr
 from unswayed.methods.parts import inversion
 from unswayed.methods.parts.generative import counted_batches
-from unswayed.networks.classifier import Inputs, imagenet_inputs
 from unswayed.networks.gan import Critic
 from unswayed.networks.named import build_classifier
+from unswayed.preprocessing import Preprocessing, imagenet_preprocessing
 
 ce = F.cross_entropy
 
@@ -70,9 +70,9 @@ def assert_step_descends(expected, method, batch):
 
 def test_image_networks_have_the_sizes_of_table_11():
     backbone = nn.BatchNorm2d(3)
-    assert count(on(backbone, Abd, Inputs((28, 28))).generator) == 6_502_019
-    assert count(on(backbone, Abd, Inputs((32, 32))).generator) == 8_423_939
-    mnist, cifar = (on(backbone, Dgr, Inputs((side, side))).gan for side in (28, 32))
+    assert count(on(backbone, Abd, Preprocessing((28, 28))).generator) == 6_502_019
+    assert count(on(backbone, Abd, Preprocessing((32, 32))).generator) == 8_423_939
+    mnist, cifar = (on(backbone, Dgr, Preprocessing((side, side))).gan for side in (28, 32))
     assert count(cifar.generator) == 3_584_003
     assert [round(count(gan.critic) / 1e6, 2) for gan in (mnist, cifar)] == [2.76, 2.76]
 
@@ -176,7 +176,7 @@ def test_abd_trains_only_the_head_on_dreams_and_distils_through_the_old_head(kin
 
 
 def test_the_classifier_sees_a_dream_as_the_generator_made_it():
-    method = on(nn.BatchNorm2d(3), Abd, imagenet_inputs(SIDE)).eval()
+    method = on(nn.BatchNorm2d(3), Abd, imagenet_preprocessing(SIDE)).eval()
     torch.manual_seed(0)
     made = method.generator.sample(2)
     torch.manual_seed(0)
@@ -190,7 +190,7 @@ def test_inversion_sums_its_four_terms_over_both_kinds_of_batch_norm():
         layer.running_mean.normal_()
         layer.running_var.uniform_(0.5, 2)
     backbone = nn.Sequential(maps, nn.Flatten(), vectors).eval()
-    classifier = build_classifier(backbone, Inputs((5, 7)), "linear").eval()
+    classifier = build_classifier(backbone, Preprocessing((5, 7)), "linear").eval()
     classifier.grow(CLASSES)
     inputs = torch.randn(16, 3, 5, 7)
 
@@ -230,7 +230,7 @@ def test_only_abd_can_replay_what_imported_weights_knew():
 
 def test_abd_refuses_a_backbone_without_batch_norm():
     with pytest.raises(UnswayedError, match="backbone with BatchNorm"):
-        on(nn.Conv2d(3, 4, 3), Abd, Inputs((SIDE, SIDE)))
+        on(nn.Conv2d(3, 4, 3), Abd, Preprocessing((SIDE, SIDE)))
 
 
 @pytest.mark.parametrize(("steps", "shares"), [(2, [4, 4]), (100, [200, 200])])

@@ -13,11 +13,11 @@ import unswayed
 from unswayed.errors import UnswayedError
 from unswayed.networks import zoo
 from unswayed.networks.checkpoints import class_names
-from unswayed.networks.classifier import Inputs
 from unswayed.networks.imported import import_classifier
 from unswayed.networks.named import build_classifier, full_name, new_classifier
 from unswayed.networks.saved import describe, load_model, rebuild, save_model
 from unswayed.networks.taps import tapped
+from unswayed.preprocessing import Overrides, Preprocessing
 
 NAMES = ("dog", "cat", "émeu")
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -59,7 +59,7 @@ def test_a_torchvision_file_is_recognised_and_reopens_with_the_same_logits(resne
     torch.save(resnet.state_dict(), tmp_path / "a.pth")
     classifier, name = import_classifier(tmp_path / "a.pth", None, NAMES, None)
     assert (name, classifier.classes) == ("torchvision/resnet18", NAMES)
-    assert classifier.inputs == Inputs((224, 224), MEAN, DEVIATION, 224 / 256)
+    assert classifier.inputs == Preprocessing((224, 224), MEAN, DEVIATION, 224 / 256)
     save_model(tmp_path, classifier, name)
     assert load_model(tmp_path).inputs == classifier.inputs
     assert_same_logits(load_model(tmp_path), resnet)
@@ -93,7 +93,7 @@ def test_a_timm_folder_brings_its_names_size_and_preprocessing(tmp_path):
     timm.models._hub.save_for_hf(model, tmp_path, {"label_names": list(NAMES)})
     classifier, name = import_classifier(tmp_path)
     assert (name, classifier.classes) == ("timm/test_vit", NAMES)
-    assert (classifier.inputs.size, classifier.inputs.centre) == ((48, 48), 0.8)
+    assert (classifier.inputs.size, classifier.inputs.crop_pct) == ((48, 48), 0.8)
     assert_same_logits(classifier, model, (0.1, 0.2, 0.3), (0.3, 0.2, 0.1))
 
     config = json.loads((tmp_path / "config.json").read_text())
@@ -196,16 +196,16 @@ def test_bare_names_are_timms_unless_built_in():
 @pytest.mark.parametrize("name", ["timm/hf-hub:a/b", "hf_hub:a/b", "timm/local-dir:.", "timm/"])
 def test_a_saved_description_reaches_only_the_registries(name, monkeypatch):
     monkeypatch.setattr(timm, "create_model", None)
-    description = describe(new_classifier("pooled-cnn", None), name)
+    description = describe(new_classifier("pooled-cnn", Overrides()), name)
     with pytest.raises(UnswayedError, match="no backbone"):
         rebuild(description)
 
 
 def test_a_description_from_before_centre_still_opens():
-    description = describe(new_classifier("pooled-cnn", None), "pooled-cnn")
+    description = describe(new_classifier("pooled-cnn", Overrides()), "pooled-cnn")
     del description["centre"], description["pretrained"]
     classifier = rebuild(description)
-    assert (classifier.inputs.size, classifier.inputs.centre) == ((32, 32), 1)
+    assert (classifier.inputs.size, classifier.inputs.crop_pct) == ((32, 32), 1)
     assert not classifier.backbone.pretrained
 
 
@@ -217,16 +217,16 @@ def test_a_run_gives_a_pretrained_transformer_its_size_and_normalisation(tmp_pat
         return self.untrained(size)
 
     monkeypatch.setattr(zoo.Timm, "trained", fetch)
-    monkeypatch.setattr(zoo.Timm, "inputs", Inputs((160, 160), MEAN, DEVIATION))
+    monkeypatch.setattr(zoo.Timm, "inputs", Preprocessing((160, 160), MEAN, DEVIATION))
     options = {"scale": "smoke", "stop_after": 1, "quiet": True, "out": tmp_path}
     unswayed.run("biased-mnist", "finetune", backbone="test_vit3.r160_in1k", **options)
-    assert load_model(tmp_path).inputs == Inputs((28, 28), MEAN, DEVIATION)
+    assert load_model(tmp_path).inputs == Preprocessing((28, 28), MEAN, DEVIATION)
     assert fetched == [(28, 28)]
 
 
 @pytest.mark.parametrize("name", ["resnet18-pretrained", "torchvision/resnet18", "test_resnet"])
 def test_a_resnets_stages_are_tapped_before_their_last_relu(name):
-    backbone = build_classifier(name, Inputs((32, 32)), "linear").backbone.eval()
+    backbone = build_classifier(name, Preprocessing((32, 32)), "linear").backbone.eval()
     images = torch.randn(2, 3, 32, 32)
     with tapped(backbone) as maps:
         backbone(images)

@@ -22,12 +22,12 @@ from unswayed.methods.lucir import Lucir
 from unswayed.methods.mnemonics import Mnemonics
 from unswayed.methods.podnet import Podnet
 from unswayed.networks.branches import Branched
-from unswayed.networks.classifier import Inputs
 from unswayed.networks.heads import ProxyHead
 from unswayed.networks.named import build_classifier
 from unswayed.networks.resnets import resnet32
 from unswayed.networks.saved import load_model, save_model
 from unswayed.networks.taps import tapped
+from unswayed.preprocessing import Preprocessing
 
 NAMES = ("icarl", "lucir", "podnet", "afc", "mnemonics", "clfas")
 TASKS, TEST = stream("incremental", per_task=32)
@@ -240,7 +240,7 @@ def test_mnemonics_replays_what_it_learned_and_adjusts_old_exemplars(tmp_path):
 def test_atoms_start_as_the_filters_that_they_replace():
     backbone, images = resnet32().eval(), torch.randn(2, 3, 8, 8)
     before = backbone(images)
-    branched = Branched(backbone, Inputs((8, 8)), members=2, atoms=12).eval()
+    branched = Branched(backbone, Preprocessing((8, 8)), members=2, atoms=12).eval()
     first, second = branched.backbone(images).chunk(2, dim=1)
     assert len(branched.coefficients) == 30
     assert torch.allclose(first, before, rtol=1e-3, atol=1e-2)
@@ -301,7 +301,7 @@ def test_rotation_by_a_right_angle():
 def test_the_saved_model_is_the_one_that_was_scored(name, config, kind, tmp_path):
     method_class = METHODS.load(name)
     config = method_class.Config(**method_class.by_scale.get("smoke", {}) | config)
-    classifier = build_classifier(own_module(), Inputs((SIDE, SIDE)), "cosine")
+    classifier = build_classifier(own_module(), Preprocessing((SIDE, SIDE)), "cosine")
     method = train(method_class(classifier, Recipe(), config), TASKS, tmp_path)
     save_model(tmp_path / "model", method.deployed, "custom:test")
     loaded = load_model(tmp_path, own_module())
@@ -333,7 +333,7 @@ def test_a_run_names_its_classifier_and_the_loaded_model_scores_the_same(name, k
 @pytest.mark.parametrize("method_class", [Podnet, Afc, Clfas])
 def test_a_backbone_without_convolutions_is_refused(method_class):
     module = nn.Sequential(nn.Flatten(), nn.Linear(3 * SIDE**2, 4))
-    classifier = build_classifier(module, Inputs((SIDE, SIDE)), "linear")
+    classifier = build_classifier(module, Preprocessing((SIDE, SIDE)), "linear")
     with pytest.raises(UnswayedError, match="another"):
         method_class(classifier, Recipe(), method_class.Config())
 

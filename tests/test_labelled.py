@@ -14,6 +14,7 @@ from unswayed.data.chained import Chained
 from unswayed.data.examples import Pixels, Request
 from unswayed.data.labelled import read_labelled, table
 from unswayed.errors import UnswayedError
+from unswayed.preprocessing import Preprocessing
 
 
 def tree(root, names):
@@ -23,7 +24,7 @@ def tree(root, names):
 
 
 def read(data, **options):
-    return read_labelled(data, (8, 8), **options)
+    return read_labelled(data, Preprocessing((8, 8)), **options)
 
 
 def labels(found):

@@ -6,7 +6,7 @@ from PIL import Image
 
 import unswayed
 from unswayed.cli import main
-from unswayed.data.copies import read_pixels
+from unswayed.data.arrays import read_pixels
 
 
 @pytest.fixture

@@ -18,9 +18,10 @@ from unswayed.data.files import ImageFiles
 from unswayed.errors import UnswayedError
 from unswayed.learner.predict import predict
 from unswayed.networks.backbone import Backbone
-from unswayed.networks.classifier import Classifier, Inputs
+from unswayed.networks.classifier import Classifier
 from unswayed.networks.named import build_classifier
 from unswayed.networks.saved import save_model
+from unswayed.preprocessing import Preprocessing
 
 CPU = Hardware.choose("cpu", "float32")
 COLOURS = ("red", "lime", "blue")
@@ -29,7 +30,7 @@ COLOURS = ("red", "lime", "blue")
 @pytest.fixture
 def colours():
     """Its logits are the mean of each channel, from -1 to 1."""
-    classifier = Classifier(Backbone([nn.Identity()]), Inputs((96, 96), centre=0.75))
+    classifier = Classifier(Backbone([nn.Identity()]), Preprocessing((96, 96), crop_pct=0.75))
     classifier.grow(COLOURS)
     classifier.head.load_state_dict({"weight": torch.eye(3), "bias": torch.zeros(3)})
     return classifier.eval()
@@ -37,7 +38,7 @@ def colours():
 
 @pytest.fixture
 def saved(tmp_path):
-    classifier = build_classifier("pooled-cnn", Inputs((16, 16)), "linear")
+    classifier = build_classifier("pooled-cnn", Preprocessing((16, 16)), "linear")
     classifier.grow(["é\x1b[2J\n"])
     save_model(tmp_path / "model", classifier, "pooled-cnn")
     return tmp_path / "model"
@@ -53,7 +54,7 @@ def test_close_calls_are_settled_in_float32():
     """bfloat16 rounds 1.001 to 1, and 0.3 to 0.3008."""
     mixing = nn.Conv2d(3, 2, 1, bias=False)
     mixing.weight.data = torch.tensor([[1, 0, 0.3], [1.001, 0, 0]]).view(2, 3, 1, 1)
-    classifier = Classifier(Backbone([mixing]), Inputs((1, 1), (0, 0, 0), (1, 1, 1)))
+    classifier = Classifier(Backbone([mixing]), Preprocessing((1, 1), (0, 0, 0), (1, 1, 1)))
     classifier.grow("ab")
     classifier.head.load_state_dict({"weight": 5 * torch.eye(2), "bias": torch.zeros(2)})
     images = torch.tensor([[255, 0, 0], [0, 0, 255]]).byte().view(2, 3, 1, 1)
@@ -81,7 +82,7 @@ def test_every_kind_of_input_is_framed_as_in_learning(colours, tmp_path):
     turned = Image.Exif()
     turned[274] = 6
     Image.fromarray(np.rot90(pixels)).save(path := tmp_path / "a.png", exif=turned)
-    framed = Examples.of(ImageFiles([path], 96, centre=0.75), torch.zeros(1)).images()
+    framed = Examples.of(ImageFiles([path], 96, crop_pct=0.75), torch.zeros(1)).images()
     expected = colours(framed).logits.softmax(1).max().item()
     tensor = torch.from_numpy(pixels).permute(2, 0, 1)
     for given in (path, Image.open(path), tensor, tensor[None], [tensor / 255]):

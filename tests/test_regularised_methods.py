@@ -12,7 +12,7 @@ from unswayed.data.examples import Examples
 from unswayed.methods.ewc import Ewc
 from unswayed.methods.lff import Difficulty, LfF
 from unswayed.networks.backbone import Backbone
-from unswayed.networks.classifier import Inputs
+from unswayed.preprocessing import Preprocessing
 from unswayed.training import Trainer
 
 
@@ -66,7 +66,7 @@ def test_difficulty_starts_at_the_first_loss_and_is_relative_to_the_class():
 
 def test_lff_gradients_match_the_closed_form():
     # The features of a pure red and a pure green pixel pick the head's first and second column.
-    inputs = Inputs((1, 1), (0, 0, 0), (1, 1, 1))
+    inputs = Preprocessing((1, 1), (0, 0, 0), (1, 1, 1))
     method = LfF(Classifier(Backbone([nn.Identity()]), inputs), Recipe(), LfF.Config())
     method.grow(task_of([0, 0]))
     heads, chances = (method.twin.head, method.classifier.head), ((0.9, 0.2), (0.5, 0.6))

@@ -19,7 +19,7 @@ from unswayed.methods.hal import Hal
 from unswayed.methods.lider import Lider
 from unswayed.methods.parts import lipschitz
 from unswayed.networks.backbone import Backbone
-from unswayed.networks.classifier import Inputs
+from unswayed.preprocessing import Preprocessing
 
 
 def numbered(start, stop):
@@ -121,7 +121,7 @@ def test_power_iteration_finds_the_largest_singular_value_and_its_gradient():
 
 @pytest.mark.parametrize("name", ["pooled-cnn", "resnet32"])
 def test_lider_sees_each_block_before_its_relu(name):
-    classifier = Classifier(BACKBONES.load(name)(), Inputs((16, 16))).eval()
+    classifier = Classifier(BACKBONES.load(name)(), Preprocessing((16, 16))).eval()
     value, *maps = lipschitz.pre_relu_maps(classifier, torch.rand(2, 3, 16, 16))
     for block, unrectified in zip(classifier.backbone.blocks, maps, strict=True):
         value = block(value)
@@ -131,7 +131,9 @@ def test_lider_sees_each_block_before_its_relu(name):
 
 def test_lider_reads_a_flat_sequential_and_refuses_a_backbone_of_vectors():
     def around(*layers):
-        classifier = Classifier(Backbone.around(nn.Sequential(*layers)), Inputs((SIDE, SIDE)))
+        classifier = Classifier(
+            Backbone.around(nn.Sequential(*layers)), Preprocessing((SIDE, SIDE))
+        )
         return Lider(classifier, Recipe(), Lider.Config()).classifier
 
     flat = around(nn.Conv2d(3, 4, 3), nn.ReLU(inplace=True), nn.Flatten())

@@ -13,7 +13,7 @@ from unswayed.data.parallel import refuse_unreadable
 from unswayed.data.published import Published
 from unswayed.errors import UnswayedError
 from unswayed.evaluation.predictor import Predictor
-from unswayed.networks.classifier import Inputs
+from unswayed.preprocessing import Preprocessing
 from unswayed.storage import Json
 
 Data = Path | Datasets | None
@@ -26,7 +26,7 @@ class Benchmark(ABC):
     kind: ClassVar[str]
     """"biased" or "incremental", which decides the metrics and the report."""
 
-    inputs: Inputs
+    inputs: Preprocessing
     tasks: list[Task]
     test: Examples
     notes: tuple[str, ...] = ()

@@ -17,7 +17,7 @@ from unswayed.data.examples import Examples
 from unswayed.errors import UnswayedError
 from unswayed.evaluation.metrics import group_counts
 from unswayed.evaluation.predictor import Predictor
-from unswayed.networks.classifier import Inputs
+from unswayed.preprocessing import Preprocessing
 from unswayed.storage import Json
 
 CLASSES = ("female", "male")
@@ -66,7 +66,7 @@ class BiasedCeleba(BiasedBenchmark):
                     f"and {data} has too few. Give --data all of CelebAMask-HQ."
                 )
 
-        self.inputs = Inputs((config.size, config.size))
+        self.inputs = Preprocessing((config.size, config.size))
         self.test, pool = faces.decoded(test), faces.decoded(Examples.join(blocks))
         self.tasks, self.biases = [], []
         known = dict(enumerate(ALIGNED.values())) if self.annotated else {}

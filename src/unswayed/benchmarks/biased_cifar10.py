@@ -13,7 +13,7 @@ from unswayed.benchmarks.sliding import SlidingBenchmark
 from unswayed.data.classwise import evenly
 from unswayed.data.examples import Examples
 from unswayed.data.published import CIFAR10
-from unswayed.networks.classifier import Inputs
+from unswayed.preprocessing import Preprocessing
 from unswayed.transforms.corruptions import corrupt
 
 CORRUPTIONS = {
@@ -46,7 +46,7 @@ class BiasedCifar10(SlidingBenchmark):
         # Some copies are sorted by class, so their first rows would not do as a smaller test set.
         clean = replace(clean, test=evenly(clean.test, config.test_images, clean.test.labels))
         self.arrange(clean, config, seeds.generator(STREAM_SEED))
-        self.inputs = Inputs(
+        self.inputs = Preprocessing(
             self.test.source.size, (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
         )
         self.note_if_smaller(*PUBLISHED_SIZES)

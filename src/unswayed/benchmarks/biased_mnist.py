@@ -12,7 +12,7 @@ from unswayed.benchmarks.planting import STREAM_SEED
 from unswayed.benchmarks.sliding import SlidingBenchmark
 from unswayed.data.examples import Examples
 from unswayed.data.published import MNIST, mnist_sample
-from unswayed.networks.classifier import Inputs
+from unswayed.preprocessing import Preprocessing
 
 COLOURS = {
     "red": (255, 0, 0),
@@ -43,7 +43,7 @@ class BiasedMnist(SlidingBenchmark):
         digits = mnist_sample() if packaged else read_collection(MNIST, data)
         generator = seeds.generator(STREAM_SEED)
         ink = _ink(self.arrange(digits, config, generator))
-        self.inputs = Inputs(self.test.source.size)
+        self.inputs = Preprocessing(self.test.source.size)
 
         digit_area = int(ink.count_nonzero()) / ink.numel()
         for index, bias in enumerate(self.biases):

@@ -7,7 +7,7 @@ from unswayed.benchmarks.pacs import TEST_SHARE
 from unswayed.benchmarks.tied import VALIDATION_ONE_IN, TiedBenchmark
 from unswayed.data.classwise import class_share, evenly
 from unswayed.data.pacs import DOMAINS, read_pacs
-from unswayed.networks.classifier import imagenet_inputs
+from unswayed.preprocessing import imagenet_preprocessing
 
 
 class BiasedPacs(TiedBenchmark):
@@ -24,6 +24,6 @@ class BiasedPacs(TiedBenchmark):
         cells = images.labels * len(DOMAINS) + images.known_groups
         for_test = class_share(cells, TEST_SHARE)
         self.test = evenly(images[for_test], config.test_images, cells[for_test])
-        self.inputs = imagenet_inputs(config.size)
+        self.inputs = imagenet_preprocessing(config.size)
 
         self.tie(images[~for_test], classes, config.bias, config.images_per_class)

@@ -10,7 +10,7 @@ from unswayed.benchmarks.robustness import Robustness
 from unswayed.data.classwise import class_order
 from unswayed.data.published import CIFAR100
 from unswayed.data.robustness import Cifar100C
-from unswayed.networks.classifier import Inputs
+from unswayed.preprocessing import Preprocessing
 
 
 class Cifar100(IncrementalBenchmark):
@@ -22,7 +22,7 @@ class Cifar100(IncrementalBenchmark):
         collection = read_collection(CIFAR100, data)
         order = class_order(len(collection.classes), config.order_seed)
         self.arrange(collection.reordered(order), config)
-        self.inputs = Inputs(
+        self.inputs = Preprocessing(
             self.test.source.size, (0.5071, 0.4866, 0.4409), (0.2009, 0.1984, 0.2023)
         )
         label_of = {official: label for label, official in enumerate(order)}

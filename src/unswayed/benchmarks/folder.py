@@ -16,7 +16,7 @@ from unswayed.data.classwise import class_order, class_share
 from unswayed.data.examples import Collection
 from unswayed.data.labelled import Labelled, read_labelled
 from unswayed.errors import UnswayedError, listing
-from unswayed.networks.classifier import imagenet_inputs
+from unswayed.preprocessing import imagenet_preprocessing
 
 _ONLY_FOR = {
     "biased": ("bias",),
@@ -54,7 +54,7 @@ class Folder(IncrementalBenchmark):
             self.notes += (f"{count} classes allow only {most} of the {config.steps} steps.",)
             config = config.model_copy(update={"steps": most})
         self.arrange(collection.reordered(class_order(count, config.order_seed)), config)
-        self.inputs = imagenet_inputs(config.size)
+        self.inputs = imagenet_preprocessing(config.size)
         self.robustness = Robustness(config.corruption_images, config.reference)
 
 
@@ -67,7 +67,7 @@ class BiasedFolder(TiedBenchmark):
                 "with a column called group."
             )
         self.test = collection.test
-        self.inputs = imagenet_inputs(config.size)
+        self.inputs = imagenet_preprocessing(config.size)
         self.tie(collection.train, collection.classes, config.bias, config.images_per_class)
 
 
@@ -96,7 +96,7 @@ def _read(config: Folder.Config, data: Data) -> tuple[Collection, tuple[str, ...
 
 
 def _labelled(config: Folder.Config, data: Data) -> Labelled:
-    size, skip = (config.size, config.size), config.skip_unreadable
+    size, skip = imagenet_preprocessing(config.size), config.skip_unreadable
     if data is None or isinstance(data, Path):
         return read_labelled(require_folder(data, "your class folders"), size, skip_unreadable=skip)
     if skip or any(isinstance(part, IterableDataset) for part in data):

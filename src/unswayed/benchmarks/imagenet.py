@@ -10,7 +10,7 @@ from unswayed.benchmarks.incremental import IncrementalBenchmark
 from unswayed.benchmarks.robustness import Robustness
 from unswayed.data.imagenet import read_imagenet
 from unswayed.data.robustness import ImageNetC, read_shifted
-from unswayed.networks.classifier import imagenet_inputs
+from unswayed.preprocessing import imagenet_preprocessing
 
 
 class ImageNet100(IncrementalBenchmark):
@@ -25,7 +25,7 @@ class ImageNet100(IncrementalBenchmark):
         root = require_folder(data, "ImageNet's train/ and val/")
         collection = read_imagenet(root, self.class_count, config.size)
         self.arrange(collection, config)
-        self.inputs = imagenet_inputs(config.size, centre=224 / 256)
+        self.inputs = imagenet_preprocessing(config.size, crop_pct=224 / 256)
         classes = self.tasks[-1].classes
         self.robustness = Robustness(
             config.corruption_images,

@@ -8,7 +8,7 @@ from unswayed.benchmarks.robustness import Robustness
 from unswayed.data.classwise import class_order, class_share
 from unswayed.data.examples import Collection
 from unswayed.data.pacs import DOMAINS, read_pacs
-from unswayed.networks.classifier import imagenet_inputs
+from unswayed.preprocessing import imagenet_preprocessing
 
 TEST_SHARE = 0.3
 
@@ -25,7 +25,7 @@ class Pacs(IncrementalBenchmark):
         split = Collection(images[~for_test], images[for_test], classes).reordered(order)
         train, test = (part[part.known_groups == 0] for part in (split.train, split.test))
         self.arrange(Collection(train, test, split.classes), config)
-        self.inputs = imagenet_inputs(config.size)
+        self.inputs = imagenet_preprocessing(config.size)
         # Nothing trains on the other domains, so their training parts can serve for validation.
         others = split.train if config.validation else split.test
         shifted = {name: others[others.known_groups == n] for n, name in enumerate(DOMAINS) if n}

@@ -58,7 +58,8 @@ def stylize_apply(
         raise UnswayedError("--strength must be from 0 to 1, and --size at least 16.")
     from torch import Tensor
 
-    from unswayed.data.copies import change_pictures, read_pixels
+    from unswayed.data.arrays import read_pixels
+    from unswayed.data.copies import change_pictures
     from unswayed.transforms.style import load_stylizer
 
     stylizer, styles = load_stylizer(weights), read_pixels(style) / 255

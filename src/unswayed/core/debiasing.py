@@ -99,4 +99,4 @@ def _read_paintings(folder: Path, size: tuple[int, int]) -> Tensor:
     if not files:
         raise UnswayedError(f"{folder} holds no pictures. Check debiasing.paintings.")
     files = files[:: math.ceil(len(files) * 3 * math.prod(size) / PAINTING_BYTES)]
-    return Examples.of(ImageFiles(files, size, centre=1), torch.zeros(len(files))).images()
+    return Examples.of(ImageFiles(files, size, crop_pct=1), torch.zeros(len(files))).images()

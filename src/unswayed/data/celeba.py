@@ -32,7 +32,7 @@ class Faces:
     """The rows of each of `LISTS`, or nothing."""
 
     def source(self, size: int) -> ImageFiles:
-        return ImageFiles(FileList(self.folder, self.names), size, centre=1)
+        return ImageFiles(FileList(self.folder, self.names), size, crop_pct=1)
 
     def decoded(self, examples: Examples) -> Examples:
         """Rows of `source`, in memory: decoding megapixel files every epoch would dominate."""

@@ -5,19 +5,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image
 from torch import Tensor
 
 from unswayed import storage
+from unswayed.data.arrays import read_pixels
 from unswayed.data.folders import find_pictures
-from unswayed.data.pictures import check_picture, read_picture
+from unswayed.data.parallel import refuse_unreadable
+from unswayed.data.survey import survey
 from unswayed.errors import UnswayedError
-
-
-def read_pixels(path: Path) -> Tensor:
-    """One picture as a uint8 1×3×H×W batch."""
-    return torch.from_numpy(np.array(read_picture(path))).permute(2, 0, 1)[None]
+from unswayed.preprocessing import Tones
 
 
 def change_pictures(source: Path, out: Path, change: Callable[[Tensor], Tensor]) -> int:
@@ -31,9 +28,11 @@ def change_pictures(source: Path, out: Path, change: Callable[[Tensor], Tensor])
     root, files = (source, find_pictures(source)) if source.is_dir() else (source.parent, [source])
     if not files:
         raise UnswayedError(f"{source} holds no pictures. Name an image or a folder of images.")
+    found = survey(files.__getitem__, len(files), Tones())
+    refuse_unreadable(list(found.faults.values()))
+    tones = found.tones(Tones(), np.zeros(len(files), int))
     targets: dict[Path, Path] = {}
     for file in files:
-        check_picture(file)
         target = out / file.relative_to(root).with_suffix(".png")
         if target in targets:
             raise UnswayedError(
@@ -44,7 +43,7 @@ def change_pictures(source: Path, out: Path, change: Callable[[Tensor], Tensor])
         targets[target] = file
     for target, file in targets.items():
         content = io.BytesIO()
-        pixels = change(read_pixels(file))[0].permute(1, 2, 0).cpu().numpy()
+        pixels = change(read_pixels(file, tones, strict=False))[0].permute(1, 2, 0).cpu().numpy()
         Image.fromarray(pixels).save(content, "PNG", compress_level=1)
         storage.write_bytes(target, content.getvalue())
     return len(targets)

@@ -3,12 +3,10 @@
 import operator
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
-from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
+from unswayed.data.arrays import in_memory, read_pixels
 from unswayed.data.examples import Collection, Examples
 from unswayed.errors import UnswayedError
 
@@ -32,7 +30,7 @@ def _read(dataset: Any, split: str) -> Examples:
     for row, item in enumerate(dataset if iterable else (dataset[i] for i in range(len(dataset)))):
         try:
             image, label = item
-            images.append(as_rgb(image))
+            images.append(read_pixels(in_memory(image, f"item {row} of the {split} set"))[0])
             labels.append(operator.index(label))
             if images[-1].shape != images[0].shape or labels[-1] < 0:
                 raise ValueError("images must be one size, and labels at least 0")
@@ -44,15 +42,3 @@ def _read(dataset: Any, split: str) -> Examples:
     if not images:
         raise UnswayedError(f"The {split} set is empty.")
     return Examples.of(torch.stack(images), torch.tensor(labels))
-
-
-def as_rgb(image: Any) -> Tensor:
-    if isinstance(image, Image.Image):
-        return torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)
-    if not isinstance(image, Tensor) or image.dim() != 3 or len(image) not in (1, 3):
-        raise TypeError("an image is a Pillow image or a C×H×W tensor with 1 or 3 channels")
-    if image.dtype != torch.uint8:
-        if not (image.is_floating_point() and image.min() >= 0 and image.max() <= 1):
-            raise ValueError("pixels must be uint8 or in [0, 1], so leave out normalisation")
-        image = (image * 255).round().byte()
-    return image.expand(3, -1, -1)

@@ -10,23 +10,25 @@ from pathlib import Path
 from PIL import Image
 
 from unswayed.data.folders import FileList
-from unswayed.data.framed import Framed
 from unswayed.data.parallel import attempts
 from unswayed.data.pictures import check_picture, read_picture
+from unswayed.data.resize_crop import ResizeCrop
+from unswayed.preprocessing import Preprocessing
 
 FINGERPRINTED_FILES = 5000
 
 
-class ImageFiles(Framed):
+class ImageFiles(ResizeCrop):
     def __init__(
         self,
         files: FileList | Iterable[Path],
         size: int | tuple[int, int],
         *,
-        centre: float = 224 / 256,
+        crop_pct: float = 224 / 256,
         least_area: float = 0.08,
     ) -> None:
-        super().__init__(size, centre, least_area)
+        frame = (size, size) if isinstance(size, int) else size
+        super().__init__(Preprocessing(frame, crop_pct=crop_pct), least_area)
         self.files = files if isinstance(files, FileList) else FileList.of(files)
 
     def __len__(self) -> int:
@@ -37,7 +39,7 @@ class ImageFiles(Framed):
 
     def fingerprint(self) -> str:
         """Covers every relative name, and the size and middle of an even sample of the files."""
-        digest = hashlib.sha256(repr((self.size, self.centre, self.least_area)).encode())
+        digest = hashlib.sha256(self._framing())
         digest.update(self.files.packed_names)
         for row in range(0, len(self), math.ceil(len(self) / FINGERPRINTED_FILES) or 1):
             # Naming unreadable files is left to `damaged`.

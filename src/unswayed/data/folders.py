@@ -10,13 +10,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from unswayed.data.formats import has_picture_suffix, is_picture
 from unswayed.errors import UnswayedError, listing
 
-# HEIC cannot be decoded. It is listed so that such photos are reported, not silently left out.
-SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
-    *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif"),
-)
 _JUNK = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found"}
 
 
@@ -119,12 +115,8 @@ def _normal(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def is_picture(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
-
-
 def _walk(folder: Path) -> Iterator[str]:
-    return filter(is_picture, walk_files(folder))
+    return (n for n in walk_files(folder) if has_picture_suffix(n) or is_picture(folder / n))
 
 
 def walk_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:

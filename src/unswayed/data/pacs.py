@@ -25,6 +25,6 @@ def read_pacs(root: Path, size: int) -> tuple[Examples, tuple[str, ...]]:
     indexes = [index_classes(root / domain, classes) for domain in DOMAINS]
     paths = (index.files[row] for index in indexes for row in range(len(index.files)))
     files = FileList(root, (path.relative_to(root).as_posix() for path in paths))
-    source = ImageFiles(files, size, centre=1, least_area=LEAST_CROP_AREA)
+    source = ImageFiles(files, size, crop_pct=1, least_area=LEAST_CROP_AREA)
     domains = [torch.full_like(index.labels, number) for number, index in enumerate(indexes)]
     return Examples.of(source, torch.cat([i.labels for i in indexes]), torch.cat(domains)), classes

@@ -109,7 +109,7 @@ class ImageNetC(CorruptionSet):
         _require_severity(severity)
         self.require([name])
         index = index_classes(self._folders[name] / str(severity), self.classes)
-        return Examples.of(ImageFiles(index.files, self.size, centre=1.0), index.labels)
+        return Examples.of(ImageFiles(index.files, self.size, crop_pct=1.0), index.labels)
 
 
 def read_shifted(root: Path, classes: Sequence[str], size: int = 224) -> Examples:

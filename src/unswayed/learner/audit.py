@@ -15,8 +15,8 @@ from torch.utils.data import Dataset
 
 from unswayed.core import Hardware
 from unswayed.data.examples import Examples
-from unswayed.data.framed import CACHE_BYTES
 from unswayed.data.labelled import Labelled, match_classes, read_labelled
+from unswayed.data.resize_crop import CACHE_BYTES
 from unswayed.errors import UnswayedError
 from unswayed.evaluation import audit as measure
 from unswayed.evaluation import probes
@@ -82,7 +82,7 @@ def audit(
         raise UnswayedError(f"--sample is a number of images, such as 320, not {sample!r}.")
     check_destination(out)
     inputs, classes = classifier.inputs, classifier.classes
-    labelled = read_labelled(data, inputs.size, inputs.centre, skip_unreadable)
+    labelled = read_labelled(data, inputs, skip_unreadable, learning=False)
     examples, about = _audited(labelled, classes, learned)
     if min_group_accuracy is not None and examples.groups is None:
         raise UnswayedError(

@@ -19,7 +19,7 @@ from unswayed import storage
 from unswayed.core import Classifier
 from unswayed.errors import UnswayedError
 from unswayed.learner.stream import Stream
-from unswayed.networks.classifier import Inputs
+from unswayed.preprocessing import Preprocessing
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -29,7 +29,7 @@ OPSET = 18
 LARGEST_BYTES = 2 * 10**9
 TOLERANCE = 2e-3
 
-# `Framed`'s arithmetic: scale until the picture covers `cover`, then cut `frame` from its middle.
+# `ResizeCrop`'s arithmetic.
 # Pillow scales one axis at a time, usually across first, and returns to 8 bits in between.
 BICUBIC = 'mode = "cubic", cubic_coeff_a = -0.5, exclude_outside = 1, antialias = 1'
 FRAMING = """
@@ -104,7 +104,7 @@ def export(classifier: Classifier, out: Path) -> None:
     storage.write_bytes(out, content)
 
 
-def framing(inputs: Inputs, ir_version: int = 10) -> "ModelProto":
+def framing(inputs: Preprocessing, ir_version: int = 10) -> "ModelProto":
     import onnx.parser
 
     frame, cover = (", ".join(map(str, sides)) for sides in (inputs.size, _cover(inputs)))
@@ -114,8 +114,8 @@ def framing(inputs: Inputs, ir_version: int = 10) -> "ModelProto":
     return onnx.parser.parse_model(text)
 
 
-def _cover(inputs: Inputs) -> list[int]:
-    return [round(side / inputs.centre) for side in inputs.size]
+def _cover(inputs: Preprocessing) -> list[int]:
+    return [round(side / inputs.crop_pct) for side in inputs.size]
 
 
 def _graph(served: Served) -> "ModelProto":
@@ -147,7 +147,7 @@ def _graph(served: Served) -> "ModelProto":
         producer_name="unswayed",
         producer_version="",
     )
-    described = {"classes": served.classifier.classes, **inputs._asdict()}
+    described = {"classes": served.classifier.classes, **inputs.to_json()}
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in described.items()})
     return model
 

@@ -147,8 +147,7 @@ class Learner:
         """For each folder, its version when last read or written, and how many updates it had."""
 
     def _read(self, data: StrPath | Dataset[Any], skip_unreadable: bool) -> Labelled:
-        inputs = self._state.method.classifier.inputs
-        return read_labelled(_located(data), inputs.size, inputs.centre, skip_unreadable)
+        return read_labelled(_located(data), self._state.method.classifier.inputs, skip_unreadable)
 
     def _learn(
         self, data: Labelled, workspace: Path, max_forgetting: float | None, epochs: int | None

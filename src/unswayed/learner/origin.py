@@ -21,6 +21,7 @@ from unswayed.networks.imported import import_classifier
 from unswayed.networks.named import DEFAULT_BACKBONE, full_name, new_classifier
 from unswayed.networks.saved import describe
 from unswayed.options import read_config
+from unswayed.preprocessing import Overrides
 from unswayed.storage import StrPath
 
 TRAINABLE_HEADS = ("linear", "cosine", "proxies")
@@ -96,7 +97,7 @@ class Choices:
             raise UnswayedError("--classes names the classes of imported weights. Give --from too.")
         default = DEFAULT_BACKBONE if issubclass(method, Analytic) else settings.TRAINED_BACKBONE
         backbone = default if self.backbone is None else self.backbone
-        return new_classifier(backbone, self.size), full_name(backbone)
+        return new_classifier(backbone, Overrides(size=self.size)), full_name(backbone)
 
     def _imported(self) -> tuple[Classifier, str]:
         assert self.weights is not None
@@ -122,4 +123,4 @@ class Choices:
         classes = (
             Path(self.classes) if isinstance(self.classes, str | os.PathLike) else self.classes
         )
-        return import_classifier(source, self.backbone, classes, self.size)
+        return import_classifier(source, self.backbone, classes, Overrides(size=self.size))

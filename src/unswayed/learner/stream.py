@@ -7,26 +7,28 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from unswayed.data.datasets import as_rgb
+from unswayed.data.arrays import copy_of, in_memory
 from unswayed.data.examples import Request
-from unswayed.data.folders import is_picture, walk_files
-from unswayed.data.framed import Framed
-from unswayed.data.pictures import as_shown, read_picture
+from unswayed.data.folders import walk_files
+from unswayed.data.formats import is_picture, is_unsupported
+from unswayed.data.pictures import InMemory, read_picture
+from unswayed.data.resize_crop import ResizeCrop
 from unswayed.errors import UnswayedError
-from unswayed.networks.classifier import Inputs
+from unswayed.preprocessing import Preprocessing
 
-Item = Path | Image.Image | UnswayedError
+Item = Path | InMemory | UnswayedError
 
 
-class Stream(Framed):
+class Stream(ResizeCrop):
     """Holds only the few batches that are being decoded. What cannot be read is left blank."""
 
-    def __init__(self, inputs: Inputs) -> None:
-        super().__init__(inputs.size, inputs.centre, least_area=1)
+    def __init__(self, inputs: Preprocessing) -> None:
+        super().__init__(inputs, least_area=1)
         self._items: dict[int, Item] = {}
 
     def __len__(self) -> int:
@@ -37,11 +39,9 @@ class Stream(Framed):
 
     def picture(self, row: int, least_side: int) -> Image.Image:
         item = self._items[row]
-        if isinstance(item, Image.Image):
-            return as_shown(item, least_side)
-        if isinstance(item, Path):
+        if not isinstance(item, UnswayedError):
             try:
-                return read_picture(item, least_side)
+                return read_picture(item, least_side, self.preprocessing.tones)
             except UnswayedError as error:
                 self._items[row] = UnswayedError(str(error))
         return Image.new("RGB", (1, 1))
@@ -61,7 +61,7 @@ class Stream(Framed):
 
         for images in self.read(requests(), torch.device("cpu")):
             items = map(self._items.pop, started.popleft())
-            yield [None if isinstance(item, Image.Image) else item for item in items], images
+            yield [None if isinstance(item, InMemory) else item for item in items], images
 
 
 def _items(inputs: Any) -> Iterator[Item]:
@@ -75,7 +75,7 @@ def _items(inputs: Any) -> Iterator[Item]:
     except UnswayedError as error:
         yield error
         return
-    if isinstance(inputs, Tensor) and inputs.dim() != 4:
+    if isinstance(inputs, Tensor | np.ndarray) and inputs.ndim != 4 and not _of_names(inputs):
         yield _picture(inputs)
     elif isinstance(inputs, Iterable) and not isinstance(inputs, bytes):
         for part in inputs:
@@ -91,25 +91,31 @@ def _files(path: Path) -> Iterator[Path]:
     if not os.path.isdir(path):  # noqa: PTH112  (false, rather than an error, for any bad name)
         yield path
         return
-    name = None
-    for name in filter(is_picture, walk_files(path)):
-        yield path / name
-    if name is None:
+    file = None
+    files = (path / name for name in walk_files(path))
+    for file in (f for f in files if is_unsupported(f.name) or is_picture(f)):
+        yield file
+    if file is None:
         raise UnswayedError(f"{path} holds no images, such as JPEG or PNG files. Check the path.")
 
 
-def _loaded(picture: Image.Image) -> Image.Image:
+def _loaded(picture: Image.Image) -> InMemory:
     """A copy, since the caller may close or reuse it while it waits."""
+    name = getattr(picture, "filename", "") or "a Pillow image"
     try:
         picture.load()
-        return as_shown(picture)
+        return InMemory(copy_of(picture), name)
     except (OSError, SyntaxError, ValueError) as error:
-        name = getattr(picture, "filename", "") or "a Pillow image"
         raise UnswayedError(f"Cannot read {name}: {error}. Replace or remove it.") from error
 
 
-def _picture(image: Tensor) -> Image.Image:
+def _picture(image: Tensor | np.ndarray) -> InMemory:
+    name = f"an array of {list(image.shape)}"
     try:
-        return Image.fromarray(as_rgb(image.detach().cpu()).permute(1, 2, 0).numpy())
+        return in_memory(image.clone() if isinstance(image, Tensor) else image.copy(), name)
     except (TypeError, ValueError) as error:
-        raise UnswayedError(f"Cannot label a tensor of {list(image.shape)}: {error}.") from error
+        raise UnswayedError(f"Cannot label {name}: {error}.") from error
+
+
+def _of_names(array: Tensor | np.ndarray) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype.kind in "OU"

@@ -10,8 +10,9 @@ from torch.nn import functional as F
 
 from unswayed.errors import UnswayedError
 from unswayed.networks.backbone import Backbone
-from unswayed.networks.classifier import Classifier, Inputs, Output
+from unswayed.networks.classifier import Classifier, Output
 from unswayed.networks.heads import Head
+from unswayed.preprocessing import Preprocessing
 
 ATOM_NOISE = 0.3
 """How far a member's first atoms lie from the first member's, as a share of their size."""
@@ -78,7 +79,7 @@ class Branched(Classifier):
 
     head: MemberHeads
 
-    def __init__(self, backbone: Backbone, inputs: Inputs, members: int, atoms: int) -> None:
+    def __init__(self, backbone: Backbone, inputs: Preprocessing, members: int, atoms: int) -> None:
         super().__init__(backbone, inputs)
         self.members, self.atoms = members, atoms
         self.sizes: list[int] = []

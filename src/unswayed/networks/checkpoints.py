@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from unswayed.errors import UnswayedError
-from unswayed.networks.classifier import Inputs
-from unswayed.networks.zoo import timm_inputs
+from unswayed.networks.zoo import timm_preprocessing
+from unswayed.preprocessing import Preprocessing
 from unswayed.storage import Json
 
 TIMM_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
@@ -34,7 +34,7 @@ class Checkpoint:
     tensors: dict[str, Tensor]
     architecture: str | None = None
     classes: Any = None
-    inputs: Inputs | None = None
+    inputs: Preprocessing | None = None
     settings: Json = field(default_factory=dict)
     """The arguments with which timm built it."""
 
@@ -43,7 +43,7 @@ def from_module(module: nn.Module) -> Checkpoint:
     tensors = _unwrapped(module.state_dict())
     for part in module.modules():
         if config := getattr(part, "pretrained_cfg", None):
-            name, inputs = f"timm/{config['architecture']}", timm_inputs(config)
+            name, inputs = f"timm/{config['architecture']}", timm_preprocessing(config)
             return Checkpoint(tensors, name, _classes_in(vars(module) | config), inputs)
     return Checkpoint(tensors, classes=_classes_in(vars(module)))
 
@@ -131,7 +131,10 @@ def _unwrapped(state: Mapping[str, Any]) -> dict[str, Tensor]:
 def _configured(tensors: dict[str, Tensor], path: Path) -> Checkpoint:
     config = _read_json(path)
     try:
-        name, inputs = config["architecture"], timm_inputs(config.get("pretrained_cfg", config))
+        name, inputs = (
+            config["architecture"],
+            timm_preprocessing(config.get("pretrained_cfg", config)),
+        )
         settings = {"global_pool": config.get("global_pool"), **config.get("model_args", {})}
         if side := settings.pop("img_size", None):
             height, width = (side, side) if isinstance(side, int) else map(int, side)

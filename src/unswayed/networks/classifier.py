@@ -10,20 +10,7 @@ from torch import Tensor, nn
 from unswayed.errors import UnswayedError
 from unswayed.networks.backbone import Backbone
 from unswayed.networks.heads import HEADS, Head
-
-
-class Inputs(NamedTuple):
-    """The images that a classifier expects, and how it normalises them."""
-
-    size: tuple[int, int]
-    mean: tuple[float, ...] = (0.5, 0.5, 0.5)
-    deviation: tuple[float, ...] = (0.5, 0.5, 0.5)
-    centre: float = 1.0
-    """The share of a picture's side that the frame shows, as in `ImageFiles`."""
-
-
-def imagenet_inputs(side: int, centre: float = 1.0) -> Inputs:
-    return Inputs((side, side), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), centre)
+from unswayed.preprocessing import Preprocessing
 
 
 class Output(NamedTuple):
@@ -37,7 +24,7 @@ class Classifier(nn.Module):
     gain: Tensor
     offset: Tensor
 
-    def __init__(self, backbone: Backbone, inputs: Inputs, head: str = "linear") -> None:
+    def __init__(self, backbone: Backbone, inputs: Preprocessing, head: str = "linear") -> None:
         super().__init__()
         self.inputs = inputs
         self.classes: tuple[str, ...] = ()

@@ -14,9 +14,9 @@ from unswayed.errors import UnswayedError
 from unswayed.networks import checkpoints
 from unswayed.networks.checkpoints import Checkpoint
 from unswayed.networks.classifier import Classifier
-from unswayed.networks.named import resized
 from unswayed.networks.pretrained import RESNET18, Published
 from unswayed.networks.zoo import Architecture, Torchvision, architectures
+from unswayed.preprocessing import Overrides
 
 ALIASES = dict.fromkeys(("resnet18-imagenet", "resnet18-pretrained"), RESNET18.name)
 LOOKALIKES = {"torchvision/resnet50": ("timm/resnetaa50", "timm/resnetblur50")}
@@ -36,7 +36,7 @@ def import_classifier(
     source: Path | nn.Module,
     architecture: str | None = None,
     classes: Path | Sequence[str] | None = None,
-    size: int | None = None,
+    overrides: Overrides | None = None,
 ) -> tuple[Classifier, str]:
     """The classifier with its old classes and rows in a linear head, and its backbone's name."""
     if isinstance(source, nn.Module):
@@ -56,7 +56,7 @@ def import_classifier(
     for candidate in _candidates(checkpoint, architecture, testable=isinstance(source, nn.Module)):
         try:
             with torch.random.fork_rng([]):
-                classifier = _assembled(candidate, checkpoint, names, size)
+                classifier = _assembled(candidate, checkpoint, names, overrides or Overrides())
             if isinstance(source, nn.Module):
                 _compare(classifier, source)
             return classifier, candidate.name
@@ -98,11 +98,11 @@ def _of_equal_size(tensors: dict[str, Tensor]) -> list[Architecture]:
 
 
 def _assembled(
-    architecture: Architecture, checkpoint: Checkpoint, names: tuple[str, ...], side: int | None
+    architecture: Architecture, checkpoint: Checkpoint, names: tuple[str, ...], overrides: Overrides
 ) -> Classifier:
     tensors = dict(checkpoint.tensors)
     inputs = checkpoint.inputs or architecture.inputs
-    inputs = resized(inputs, _trained_side(tensors) if side is None else side)
+    inputs = overrides.applied_to(Overrides(size=_trained_side(tensors)).applied_to(inputs))
     model = architecture.untrained(inputs.size)
     _check_settings(model, checkpoint)
     body = model.state_dict()

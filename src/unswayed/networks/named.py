@@ -6,16 +6,15 @@ from torch import nn
 
 from unswayed import storage
 from unswayed.catalog import BACKBONES
-from unswayed.errors import UnswayedError
 from unswayed.networks.backbone import Backbone
-from unswayed.networks.classifier import Classifier, Inputs, imagenet_inputs
+from unswayed.networks.classifier import Classifier
 from unswayed.networks.pretrained import RESNET18, Published
-from unswayed.networks.zoo import architecture, timm_inputs
+from unswayed.networks.zoo import architecture, timm_preprocessing
+from unswayed.preprocessing import WHOLE_PICTURE, Overrides, Preprocessing, imagenet_preprocessing
 
 CUSTOM = "custom:"
 DEFAULT_BACKBONE = "timm/vit_small_patch14_dinov2.lvd142m"
 DEFAULT_SIDE = 224
-LARGEST_SIDE = 2048
 SIDES = {
     DEFAULT_BACKBONE: DEFAULT_SIDE,
     **dict.fromkeys(("pooled-cnn", "six-layer-cnn", "simple-cnn"), 32),
@@ -38,7 +37,7 @@ def full_name(backbone: str | nn.Module) -> str:
     return backbone if backbone in BACKBONES.entries else architecture(backbone).name
 
 
-def build_classifier(backbone: str | nn.Module, inputs: Inputs, head: str) -> Classifier:
+def build_classifier(backbone: str | nn.Module, inputs: Preprocessing, head: str) -> Classifier:
     """A classifier with no classes yet, and no download. A user's module is copied."""
     if isinstance(backbone, nn.Module):
         return Classifier(Backbone.around(copy.deepcopy(backbone).cpu()), inputs, head)
@@ -47,7 +46,7 @@ def build_classifier(backbone: str | nn.Module, inputs: Inputs, head: str) -> Cl
     return Classifier(Published(architecture(backbone), inputs.size), inputs, head)
 
 
-def start_classifier(backbone: str | nn.Module, inputs: Inputs, head: str) -> Classifier:
+def start_classifier(backbone: str | nn.Module, inputs: Preprocessing, head: str) -> Classifier:
     """One to train: a pretrained backbone has its weights, and its own normalisation."""
     if own := _published_inputs(backbone):
         inputs = inputs._replace(mean=own.mean, deviation=own.deviation)
@@ -56,12 +55,15 @@ def start_classifier(backbone: str | nn.Module, inputs: Inputs, head: str) -> Cl
     return classifier
 
 
-def new_classifier(backbone: str | nn.Module, size: int | None = None) -> Classifier:
-    """One to train on a user's pictures, at a size that suits the backbone unless one is given."""
-    inputs = _published_inputs(backbone) or imagenet_inputs(224)
-    if size is None and isinstance(backbone, str):
-        size = SIDES.get(full_name(backbone))
-    return start_classifier(backbone, resized(inputs, size), "linear")
+def new_classifier(backbone: str | nn.Module, overrides: Overrides) -> Classifier:
+    """One to train on the whole of a user's pictures, at a size that suits the backbone."""
+    published = _published_inputs(backbone) or imagenet_preprocessing(DEFAULT_SIDE)
+    inputs = Preprocessing(published.size, published.mean, published.deviation, 1, WHOLE_PICTURE)
+    if isinstance(backbone, str) and (side := SIDES.get(full_name(backbone))):
+        inputs = inputs._replace(size=(side, side))
+    classifier = build_classifier(backbone, overrides.applied_to(inputs), "linear")
+    classifier.backbone.initialise()
+    return classifier
 
 
 def starts_trained(backbone: str) -> bool:
@@ -69,19 +71,11 @@ def starts_trained(backbone: str) -> bool:
     return backbone.startswith(CUSTOM) or _published_inputs(backbone) is not None
 
 
-def resized(inputs: Inputs, side: int | None) -> Inputs:
-    if side is None:
-        return inputs
-    if not 1 <= side <= LARGEST_SIDE:
-        raise UnswayedError(f"The size cannot be {side}. Give 1 to {LARGEST_SIDE} pixels.")
-    return inputs._replace(size=(side, side))
-
-
-def _published_inputs(backbone: str | nn.Module) -> Inputs | None:
+def _published_inputs(backbone: str | nn.Module) -> Preprocessing | None:
     """The preprocessing that a backbone's published weights were trained with."""
     if isinstance(backbone, nn.Module):
         config = getattr(backbone, "pretrained_cfg", None)
-        return timm_inputs(config) if config else None
+        return timm_preprocessing(config) if config else None
     if backbone in BACKBONES.entries:
         return RESNET18.inputs if backbone == "resnet18-pretrained" else None
     found = architecture(backbone)

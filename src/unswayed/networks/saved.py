@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from unswayed import storage
 from unswayed.errors import UnswayedError
 from unswayed.networks.branches import Branched, MemberHeads
-from unswayed.networks.classifier import Classifier, Inputs
+from unswayed.networks.classifier import Classifier
 from unswayed.networks.named import CUSTOM, build_classifier
+from unswayed.preprocessing import Preprocessing
 from unswayed.storage import StrPath
 
 
@@ -21,7 +22,7 @@ def describe(classifier: Classifier, backbone_name: str) -> storage.Json:
         "pretrained": classifier.backbone.pretrained,
         "head": classifier.kind,
         "classes": classifier.classes,
-        **classifier.inputs._asdict(),
+        **classifier.inputs.to_json(),
         **classifier.layout,
     }
 
@@ -34,8 +35,7 @@ def rebuild(description: storage.Json, backbone: nn.Module | None = None) -> Cla
             "This model was trained on a module of your own. Open it in Python, and pass a "
             "module of the same structure: backbone=module."
         )
-    size, mean, deviation = (tuple(description[key]) for key in ("size", "mean", "deviation"))
-    inputs = Inputs(size, mean, deviation, description.get("centre", 1.0))
+    inputs = Preprocessing.from_json(description)
     branched = head == MemberHeads.name
     with torch.random.fork_rng([]):
         source = name if backbone is None else backbone

@@ -13,7 +13,7 @@ from torchvision.models.vision_transformer import interpolate_embeddings
 
 from unswayed.catalog import BACKBONES
 from unswayed.errors import UnswayedError, unknown_name
-from unswayed.networks.classifier import Inputs
+from unswayed.preprocessing import Preprocessing
 
 Size = tuple[int, int]
 
@@ -35,7 +35,7 @@ class Architecture(ABC):
 
     @property
     @abstractmethod
-    def inputs(self) -> Inputs:
+    def inputs(self) -> Preprocessing:
         """The preprocessing that was published with it."""
 
     @abstractmethod
@@ -79,8 +79,8 @@ class Timm(Architecture):
         return bool(self.config.has_weights)
 
     @property
-    def inputs(self) -> Inputs:
-        return timm_inputs(vars(self.config))
+    def inputs(self) -> Preprocessing:
+        return timm_preprocessing(vars(self.config))
 
     def _create(self, size: Size, trained: bool) -> nn.Module:
         sized: dict[str, Any] = {}
@@ -106,10 +106,12 @@ class Torchvision(Architecture):
         return torchvision.models.get_model_weights(model)[tag or "DEFAULT"]
 
     @property
-    def inputs(self) -> Inputs:
+    def inputs(self) -> Preprocessing:
         steps = self.weights.transforms()
         side, cover = steps.crop_size[0], steps.resize_size[0]
-        return Inputs((side, side), tuple(steps.mean), tuple(steps.std), min(side / cover, 1.0))
+        return Preprocessing(
+            (side, side), tuple(steps.mean), tuple(steps.std), min(side / cover, 1.0)
+        )
 
     def _create(self, size: Size, trained: bool) -> nn.Module:
         name = self.model.partition(".")[0]
@@ -125,13 +127,15 @@ class Torchvision(Architecture):
         return model
 
 
-def timm_inputs(config: Mapping[str, Any]) -> Inputs:
+def timm_preprocessing(config: Mapping[str, Any]) -> Preprocessing:
     """The preprocessing in one of timm's `pretrained_cfg` tables."""
     _, height, width = map(int, config["input_size"])
     mean, deviation = (tuple(map(float, config[name])) for name in ("mean", "std"))
     if len(mean) != 3 or len(deviation) != 3:
         raise UnswayedError("This model does not take RGB images. Choose one that does.")
-    return Inputs((height, width), mean, deviation, min(float(config.get("crop_pct") or 1), 1.0))
+    return Preprocessing(
+        (height, width), mean, deviation, min(float(config.get("crop_pct") or 1), 1.0)
+    )
 
 
 def architectures(name: str) -> list[Architecture]:

@@ -1,20 +1,18 @@
 """A torch data set of (image, label) or (image, label, group) items."""
 
-import io
 import threading
 from collections.abc import Iterator, Mapping, Sized
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from PIL import Image
 from torch import Tensor
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
-from unswayed.data.datasets import as_rgb
+from unswayed.data.arrays import encoded, in_memory
 from unswayed.data.labelled.inventory import Inventory, Spooled
 from unswayed.data.labelled.names import named
-from unswayed.data.pictures import as_shown
+from unswayed.data.pictures import InMemory
 from unswayed.errors import UnswayedError
 
 _TITLE = "the data set"
@@ -32,10 +30,10 @@ class Indexed(Inventory):
         with self._lock, _blaming(self.name(row)):
             return _unpack(self._dataset[row])
 
-    def picture(self, row: int, least_side: int) -> Image.Image:
+    def content(self, row: int) -> InMemory:
         image, _ = self.item(row)
         with _blaming(self.name(row)):
-            return _as_picture(image, least_side)
+            return in_memory(image, self.name(row))
 
     def name(self, row: int) -> str:
         return f"item {row} of {_TITLE}"
@@ -58,8 +56,8 @@ def list_dataset(dataset: Any) -> Inventory:
         for item in dataset:
             with _blaming(spooled.name(len(spooled))):
                 image, cells = _unpack(item)
-                _as_picture(image).save(content := io.BytesIO(), "PNG", compress_level=1)
-            spooled.store(content.getvalue())
+                content = encoded(in_memory(image, spooled.name(len(spooled))))
+            spooled.store(content)
             add(spooled, cells)
         return spooled
 
@@ -72,7 +70,7 @@ def list_dataset(dataset: Any) -> Inventory:
     indexed.labels.declare(classes, "The data set")
     for row in range(len(dataset)):
         add(indexed, indexed.item(row)[1])
-    if len(indexed) and indexed.picture(0, 256) != indexed.picture(0, 256):
+    if len(indexed) and encoded(indexed.content(0)) != encoded(indexed.content(0)):
         indexed.notes.append(
             "The data set changes its images at random, so they cannot be recognised if they "
             "come again. Leave out its augmentation."
@@ -106,16 +104,6 @@ def _unpack(item: Any) -> tuple[Any, dict[str, Any]]:
             raise ValueError(f"an image has one {role}, a name or a number")
         cells[role] = value.item() if isinstance(value, Tensor) else np.asarray(value).item()
     return image, cells
-
-
-def _as_picture(image: Any, least_side: int | None = None) -> Image.Image:
-    if isinstance(image, Tensor):
-        image = as_rgb(image).permute(1, 2, 0).cpu().numpy()
-    if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] < (5,):
-        image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
-    if not isinstance(image, Image.Image):
-        raise TypeError("an image is a Pillow image, a C×H×W tensor or a uint8 H×W×C array")
-    return as_shown(image, least_side)
 
 
 @contextmanager

@@ -10,11 +10,9 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from pathlib import Path
 
-from PIL import Image
-
 from unswayed.data.folders import FileList
 from unswayed.data.labelled.names import Names, split_named
-from unswayed.data.pictures import read_picture
+from unswayed.data.pictures import Content
 from unswayed.errors import UnswayedError, listing
 
 
@@ -26,8 +24,8 @@ class Inventory(ABC):
         self.notes: list[str] = []
 
     @abstractmethod
-    def picture(self, row: int, least_side: int) -> Image.Image:
-        """As `read_picture` gives it, and from any thread."""
+    def content(self, row: int) -> Content:
+        """What `read_picture` takes. Several threads call this at once."""
 
     @abstractmethod
     def name(self, row: int) -> str: ...
@@ -58,8 +56,8 @@ class Files(Inventory):
         super().__init__()
         self.files = FileList(root.absolute(), ())
 
-    def picture(self, row: int, least_side: int) -> Image.Image:
-        return read_picture(self.files[row], least_side)
+    def content(self, row: int) -> Content:
+        return self.files[row]
 
     def name(self, row: int) -> str:
         return str(self.files[row])
@@ -90,12 +88,12 @@ class Spooled(Inventory):
                 "Make room there, or set TMPDIR to another folder."
             ) from error
 
-    def picture(self, row: int, least_side: int) -> Image.Image:
+    def content(self, row: int) -> Content:
         with self._lock:
             self._file.seek(self._starts[row])
             content = io.BytesIO(self._file.read(self._starts[row + 1] - self._starts[row]))
         content.name = self.name(row)
-        return read_picture(content, least_side)
+        return content
 
     def name(self, row: int) -> str:
         first, title = self._parts[bisect_right(self._parts, row, key=lambda part: part[0]) - 1]

@@ -2,9 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,53 +13,40 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from unswayed.data.examples import Examples
-from unswayed.data.framed import Framed
-from unswayed.data.labelled.dataset import list_dataset
 from unswayed.data.labelled.inventory import Inventory
-from unswayed.data.labelled.shards import list_shards
-from unswayed.data.labelled.table import SUFFIXES, list_table
-from unswayed.data.labelled.tree import list_folder
-from unswayed.data.parallel import attempts, refuse_unreadable
+from unswayed.data.labelled.listing import list_data
+from unswayed.data.parallel import refuse_unreadable
+from unswayed.data.pictures import read_picture
+from unswayed.data.resize_crop import ResizeCrop
+from unswayed.data.survey import survey
 from unswayed.errors import UnswayedError
+from unswayed.preprocessing import Preprocessing
 from unswayed.storage import StrPath
 
 LEAST_CROP_AREA = 0.6
-DIGEST_SIDE = 256
-"""Digests are stored in model folders, so changing this makes learned images look new."""
 
 
-class Checked(Framed):
+class Checked(ResizeCrop):
     """The `kept` pictures of an inventory, which are known to decode."""
 
-    def __init__(self, inventory: Inventory, size: tuple[int, int], centre: float) -> None:
-        super().__init__(size, centre, LEAST_CROP_AREA)
-        self._inventory = inventory
-        self.faults: list[str] = []
-        digests, readable = np.zeros(len(inventory), np.int64), np.ones(len(inventory), bool)
-        outcomes = attempts(
-            lambda row: _digest(inventory.picture(row, DIGEST_SIDE)), len(inventory)
-        )
-        for row, outcome in enumerate(outcomes):
-            if isinstance(outcome, UnswayedError):
-                self.faults.append(str(outcome))
-                readable[row] = False
-            else:
-                digests[row] = outcome
-        self.kept = readable.nonzero()[0]
-        self.digests = digests[readable]
+    def __init__(
+        self, inventory: Inventory, kept: np.ndarray, digests: np.ndarray, inputs: Preprocessing
+    ) -> None:
+        super().__init__(inputs, LEAST_CROP_AREA)
+        self._inventory, self._kept, self._digests = inventory, kept, digests
 
     def __len__(self) -> int:
-        return len(self.kept)
+        return len(self._kept)
 
     def picture(self, row: int, least_side: int) -> Image.Image:
-        return self._inventory.picture(int(self.kept[row]), least_side)
+        content = self._inventory.content(int(self._kept[row]))
+        return read_picture(content, least_side, self.preprocessing.tones, strict=False)
 
     def name(self, row: int) -> str:
-        return self._inventory.name(int(self.kept[row]))
+        return self._inventory.name(int(self._kept[row]))
 
     def fingerprint(self) -> str:
-        framing = repr((self.size, self.centre, self.least_area)).encode()
-        return hashlib.sha256(framing + self.digests.tobytes()).hexdigest()
+        return hashlib.sha256(self._framing() + self._digests.tobytes()).hexdigest()
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,31 +63,58 @@ class Labelled:
     """Where a row came from, for messages."""
     notes: tuple[str, ...]
     """What was left out or looks wrong, to show the user."""
+    preprocessing: Preprocessing
+    """With any window that was chosen for these images."""
 
 
 def read_labelled(
     data: StrPath | Dataset[Any],
-    size: tuple[int, int],
-    centre: float = 1.0,
+    preprocessing: Preprocessing,
     skip_unreadable: bool = False,
+    columns: Mapping[str, str] | None = None,
+    learning: bool = True,
 ) -> Labelled:
-    """Check all of `data`, and frame its images to `size` as `Framed` does."""
-    inventory = _list(data)
+    """Check all of `data`, and frame its images.
+
+    Args:
+        columns: For a table, the heading of each role that the user names.
+        learning: Deep images of a new kind set the window. If not, they are read as `predict`
+            reads them, and one that it would refuse is unreadable.
+    """
+    inventory = list_data(data, columns or {})
     if not len(inventory):
         title = data if isinstance(data, str | os.PathLike) else "The data set"
         raise UnswayedError(f"{title} has no images. Add some.")
-    source = Checked(inventory, size, centre)
-    if not (skip_unreadable and len(source)):
-        refuse_unreadable(source.faults)
-    kept = torch.from_numpy(source.kept)
+    tones = preprocessing.tones
+    found = survey(inventory.content, len(inventory), tones)
+    every_label = inventory.labels.numbered(torch.arange(len(inventory)))[0].numpy()
+    if learning:
+        tones = found.tones(tones, every_label)
+    else:
+        for row, why in found.misfits(tones).items():
+            found.faults[row] = f"Cannot read {inventory.name(row)}: {why}."
+    if not (skip_unreadable and len(found.faults) < len(inventory)):
+        refuse_unreadable(list(found.faults.values()))
+    if learning:
+        found.require_distinct(tones, every_label, inventory.name)
+        clipped = map(inventory.name, found.misfits(tones))
+        inventory.note("These lie far outside the other images' levels, and are clipped", clipped)
+    if tones != preprocessing.tones:
+        black, white = tones.integer_window or tones.float_window or (0, 0)
+        inventory.notes.append(
+            f"Deep images are read with {black:,.6g} as black, and {white:,.6g} as white."
+        )
+
+    readable = np.setdiff1d(np.arange(len(inventory)), list(found.faults))
+    preprocessing = preprocessing._replace(tones=tones)
+    source = Checked(inventory, readable, found.digests[readable], preprocessing)
+    kept, digests = torch.from_numpy(readable), torch.from_numpy(found.digests[readable])
     labels, classes = inventory.labels.numbered(kept)
     groups, group_names = inventory.groups.numbered(kept) if len(inventory.groups) else (None, ())
     held_out = torch.from_numpy(np.array(inventory.held_out, bool))[kept]
-    digests = torch.from_numpy(source.digests)
 
-    if source.faults:
-        skipped = map(inventory.name, np.setdiff1d(range(len(inventory)), source.kept).tolist())
-        inventory.note(f"Skipped as unreadable ({len(source.faults):,})", skipped)
+    skipped = map(inventory.name, sorted(found.faults))
+    inventory.note(f"Skipped as unreadable ({len(found.faults):,})", skipped)
     inventory.note("These classes have no images", inventory.labels.others(classes))
     for what, values in (
         ("in more than one class", labels),
@@ -109,33 +122,10 @@ def read_labelled(
     ):
         rows = _disagreeing(digests, values.long())
         inventory.note(f"The same picture is {what}", map(source.name, rows))
-    examples = Examples.of(source, labels, groups)
+    examples, notes = Examples.of(source, labels, groups), tuple(inventory.notes)
     return Labelled(
-        examples, classes, group_names, held_out, digests, source.name, tuple(inventory.notes)
+        examples, classes, group_names, held_out, digests, source.name, notes, preprocessing
     )
-
-
-def _list(data: StrPath | Dataset[Any]) -> Inventory:
-    if not isinstance(data, str | os.PathLike):
-        return list_dataset(data)
-    path = Path(data).expanduser()
-    if path.is_dir():
-        return list_folder(path)
-    if path.is_file() and path.suffix.lower() == ".parquet":
-        return list_shards([path], path)
-    if path.is_file() and path.suffix.lower() in (*SUFFIXES, ".txt"):
-        return list_table(path)
-    problem = "is not labelled images" if path.exists() else "does not exist"
-    raise UnswayedError(
-        f"{path} {problem}. Give a folder of class folders, a .csv file of paths and labels, "
-        "or Parquet. Unpack an archive, and save a spreadsheet as CSV UTF-8."
-    )
-
-
-def _digest(picture: Image.Image) -> int:
-    digest = hashlib.sha256(repr(picture.size).encode())
-    digest.update(picture.tobytes())
-    return int.from_bytes(digest.digest()[:8], signed=True)
 
 
 def _disagreeing(digests: Tensor, values: Tensor) -> list[int]:

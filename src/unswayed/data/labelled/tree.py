@@ -4,7 +4,8 @@ import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from unswayed.data.folders import FileList, class_folders, is_picture, walk_files
+from unswayed.data.folders import FileList, class_folders, walk_files
+from unswayed.data.formats import has_picture_suffix, is_picture
 from unswayed.data.labelled.inventory import Files, Inventory
 from unswayed.data.labelled.names import clean_name, split_named
 from unswayed.data.labelled.shards import list_shards
@@ -22,7 +23,7 @@ def list_folder(root: Path) -> Inventory:
     tables, shards, others = [], [], Counter[str]()
     for name in walk_files(root):
         *parts, last = name.split("/")
-        if is_picture(last):
+        if has_picture_suffix(last) or (not _LITTER.fullmatch(last) and is_picture(root / name)):
             if (place := tuple(parts)) not in pictures:
                 pictures[place] = FileList(Path(*place), ())
             pictures[place].append(last)

@@ -15,29 +15,28 @@ from torch import Tensor
 from unswayed.data.examples import Request, Source
 from unswayed.data.parallel import decoding_pool
 from unswayed.errors import UnswayedError
+from unswayed.preprocessing import Preprocessing
 from unswayed.seeds import derive
 
 BATCHES_AHEAD = 2
 CACHE_BYTES = 256 * 2**20
 _WIDEST = 4 / 3
-_BILINEAR = Image.Resampling.BILINEAR
 
 
-class Framed(Source):
-    """Pictures of any size, framed to `size`: a side, or a height and a width.
+class ResizeCrop(Source):
+    """Pictures of any size, framed as `preprocessing` says.
 
-    For testing, a picture is scaled until the frame is `centre` of it, and cut from the middle.
     For a request with a seed, the frame shows a random part that has at least `least_area` of it.
     """
 
-    def __init__(self, size: int | tuple[int, int], centre: float, least_area: float) -> None:
-        if not (0 < centre <= 1 and 0 < least_area <= 1):
+    def __init__(self, preprocessing: Preprocessing, least_area: float) -> None:
+        if not (0 < preprocessing.crop_pct <= 1 and 0 < least_area <= 1):
             raise UnswayedError(
-                f"centre is {centre} and least_area is {least_area}. "
+                f"crop_pct is {preprocessing.crop_pct} and least_area is {least_area}. "
                 "Both are fractions of a picture: choose them above 0 and at most 1."
             )
-        self.size = (size, size) if isinstance(size, int) else size
-        self.centre = centre
+        self.size = preprocessing.size
+        self.preprocessing = preprocessing
         self.least_area = least_area
         self._cache: dict[int, Image.Image] = {}
 
@@ -76,33 +75,28 @@ class Framed(Source):
 
     def _fill(self, slot: np.ndarray, row: int, seed: int | None, position: int) -> None:
         if seed is None:
-            slot[:] = self._centre_crop(row)
+            # Twice the side that is needed leaves the smoothing to the filter.
+            picture = self.picture(row, 2 * max(self.preprocessing.scaled_size))
+            slot[:] = framed(picture, self.preprocessing)
         else:
             slot[:] = self._random_crop(row, random.Random(derive(seed, position)))
 
-    def _centre_crop(self, row: int) -> Image.Image:
-        """torchvision's `Resize` and `CenterCrop`, computing only the pixels that are kept."""
-        height, width = self.size
-        cover_height, cover_width = round(height / self.centre), round(width / self.centre)
-        # Twice the side that is needed leaves the smoothing to the filter. It is bicubic, as
-        # enlarging small pictures bilinearly costs a pretrained network several points.
-        picture = self.picture(row, 2 * max(cover_height, cover_width))
-        scaled_width = max(cover_width, picture.width * cover_height // picture.height)
-        scaled_height = max(cover_height, picture.height * cover_width // picture.width)
-        left, top = round((scaled_width - width) / 2), round((scaled_height - height) / 2)
-        box = (
-            left * picture.width / scaled_width,
-            top * picture.height / scaled_height,
-            (left + width) * picture.width / scaled_width,
-            (top + height) * picture.height / scaled_height,
-        )
-        return picture.resize((width, height), Image.Resampling.BICUBIC, box)
+    def _framing(self) -> bytes:
+        """For a fingerprint."""
+        own, mode = self.preprocessing, self.preprocessing.crop_mode
+        return repr(
+            (self.size, own.crop_pct, self.least_area, *[mode] * (mode != "center"))
+        ).encode()
 
     def _random_crop(self, row: int, dice: random.Random) -> Image.Image:
-        height, width = self.size
+        (height, width), mode = self.size, self.preprocessing.crop_mode
         picture = self._for_training(row)
-        box = random_box(*picture.size, self.least_area, dice, aspect=width / height)
-        return picture.crop(box).resize((width, height), _BILINEAR)
+        # Where the whole picture counts, crops keep about its shape, and so reach its ends.
+        aspect = width / height if mode == "center" else picture.width / picture.height
+        part = picture.crop(random_box(*picture.size, self.least_area, dice, aspect))
+        if mode == "border":
+            return framed(part, self.preprocessing._replace(crop_pct=1, interpolation="bilinear"))
+        return part.resize((width, height), Image.Resampling.BILINEAR)
 
     def _for_training(self, row: int) -> Image.Image:
         """Fine enough for the smallest crop, and kept if it fits its equal share of the cache."""
@@ -114,6 +108,34 @@ class Framed(Source):
         if held_bytes * len(self) <= CACHE_BYTES:
             self._cache[row] = picture
         return picture
+
+
+def framed(picture: Image.Image, preprocessing: Preprocessing) -> Image.Image:
+    """timm's evaluation transform, computing only the pixels that are kept."""
+    (height, width), (high, wide) = preprocessing.size, preprocessing.scaled_size
+    resampling = Image.Resampling[preprocessing.interpolation.upper()]
+    if preprocessing.crop_mode == "center":
+        high, wide = (
+            max(high, picture.height * wide // picture.width),
+            max(wide, picture.width * high // picture.height),
+        )
+    elif preprocessing.crop_mode == "border":
+        ratio = max(picture.height / high, picture.width / wide)
+        wide, high = (max(1, round(side / ratio)) for side in picture.size)
+    left, top = max(0, round((wide - width) / 2)), max(0, round((high - height) / 2))
+    kept = min(width, wide), min(height, high)
+    box = (
+        left * picture.width / wide,
+        top * picture.height / high,
+        (left + kept[0]) * picture.width / wide,
+        (top + kept[1]) * picture.height / high,
+    )
+    scaled = picture.resize(kept, resampling, box)
+    if kept == (width, height):
+        return scaled
+    page = Image.new("RGB", (width, height), preprocessing.padding_colour)
+    page.paste(scaled, ((width - kept[0]) // 2, (height - kept[1]) // 2))
+    return page
 
 
 def random_box(

@@ -1,0 +1,101 @@
+"""One pass over a data set's pictures: their digests, faults and ranges of levels."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from unswayed.data.levels import Deep, Extent, MisfitError, require_fit, window_for, with_windows
+from unswayed.data.parallel import attempts
+from unswayed.data.pictures import Content, Decoded, decode
+from unswayed.errors import UnswayedError, listing
+from unswayed.preprocessing import Tones
+
+DIGEST_SIDE = 256
+"""Digests are stored in model folders, so changing this makes learned images look new."""
+FLAT = 3
+"""A picture that spans fewer of the 256 levels than this is blank."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Keys and positions are rows."""
+
+    digests: np.ndarray
+    """One int64 a picture, from its pixels alone."""
+    faults: dict[int, str]
+    extents: dict[int, Extent]
+    """Of the deep pictures."""
+
+    def tones(self, tones: Tones, labels: np.ndarray) -> Tones:
+        """`tones`, with the windows that it lacks chosen from these pictures."""
+        return with_windows(tones, list(self.extents.values()), labels[list(self.extents)].tolist())
+
+    def misfits(self, tones: Tones) -> dict[int, str]:
+        """The deep pictures that `tones` cannot show, each with the reason."""
+        found = {}
+        for row, extent in self.extents.items():
+            try:
+                require_fit(extent, tones)
+            except MisfitError as misfit:
+                found[row] = str(misfit)
+        return found
+
+    def require_distinct(
+        self, tones: Tones, labels: np.ndarray, name: Callable[[int], str]
+    ) -> None:
+        """Refuse a reading that leaves most pictures blank, or the same in several classes."""
+        readable = [row for row in range(len(labels)) if row not in self.faults]
+        misfits = self.misfits(tones)
+        if 2 * len(misfits) > len(readable):
+            row, why = next(iter(misfits.items()))
+            raise UnswayedError(f"Most of these images would be blank. Take {name(row)}: {why}.")
+        looks = self.digests.copy()
+        for row, extent in self.extents.items():
+            with suppress(MisfitError):
+                black, white = window_for(extent, tones)
+                low, high = (np.clip((end - black) / (white - black), 0, 1) for end in extent[:3:2])
+                if 255 * (high - low) < FLAT:
+                    looks[row] = round(255 * low / FLAT)
+        commonest, count = Counter(looks[readable].tolist()).most_common(1)[0]
+        alike = [row for row in readable if looks[row] == commonest]
+        if count >= 4 and 2 * count > len(readable) and len(set(labels[alike])) > 1:
+            cause = "They are blank, fully transparent, or copies. Only a first frame is read."
+            if commonest != self.digests[alike[0]]:
+                extent = self.extents[alike[0]]
+                black, white = window_for(extent, tones)
+                cause = (
+                    f"The first has the levels {extent}, and {black:,.6g} to {white:,.6g} are "
+                    "black to white. Save all on one scale, with NaN for missing pixels."
+                )
+            raise UnswayedError(
+                f"{count:,} of the {len(readable):,} images read as the same picture, in several "
+                f"classes: {listing([name(row) for row in alike], 3)}. {cause}"
+            )
+
+
+def survey(content: Callable[[int], Content], count: int, tones: Tones) -> Survey:
+    def examine(decoded: Decoded) -> tuple[int, Extent | None]:
+        deep = decoded.samples if isinstance(decoded.samples, Deep) else None
+        if deep and not tones.plain_decoding:  # a deep picture's digest owes nothing to a window
+            shape, pixels = (deep.levels.shape, decoded.turn), deep.levels.tobytes()
+        else:
+            picture = decoded.shown(DIGEST_SIDE, tones, strict=False)
+            shape, pixels = picture.size, picture.tobytes()  # type: ignore[assignment]
+        digest = hashlib.sha256(repr(shape).encode())
+        digest.update(pixels)
+        return int.from_bytes(digest.digest()[:8], signed=True), deep.extent() if deep else None
+
+    found = Survey(np.zeros(count, np.int64), {}, {})
+    outcomes = attempts(lambda row: decode(content(row), DIGEST_SIDE, tones, examine), count)
+    for row, outcome in enumerate(outcomes):
+        if isinstance(outcome, UnswayedError):
+            found.faults[row] = str(outcome)
+        else:
+            found.digests[row], extent = outcome
+            if extent:
+                found.extents[row] = extent
+    return found
