@@ -13,6 +13,7 @@ from torch import Tensor
 from unswayed import seeds
 from unswayed.core import ranks
 from unswayed.data.examples import Examples, Request
+from unswayed.data.transfer import to_device
 
 
 class Batch(NamedTuple):
@@ -82,11 +83,7 @@ class Batches:
         read = self.examples.source.read(requests, device)
         for images, positions in zip(read, for_labels, strict=True):
             labels = self.examples.labels[positions]
-            yield Batch(
-                images,
-                labels.to(device, non_blocking=True),
-                positions.to(device, non_blocking=True),
-            )
+            yield Batch(images, to_device(labels, device), to_device(positions, device))
 
     def _positions(self, seed: int, start: int) -> Iterator[Tensor]:
         first_epoch, skipped = divmod(start, self.steps_per_epoch)

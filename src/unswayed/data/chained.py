@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from unswayed.data.examples import Request, Source
+from unswayed.data.transfer import to_device
 
 
 class Chained(Source):
@@ -36,7 +37,7 @@ class Chained(Source):
         for (rows, _), *parts in zip(own, *readers, strict=True):
             places = self._owners(rows).argsort(stable=True).argsort()
             by_pixel = torch.cat([part.permute(0, 2, 3, 1) for part in parts])
-            yield by_pixel[places.to(device, non_blocking=True)].permute(0, 3, 1, 2)
+            yield by_pixel[to_device(places, device)].permute(0, 3, 1, 2)
 
     def fingerprint(self) -> str:
         parts = " ".join(source.fingerprint() for source in self.sources)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from unswayed.data.transfer import to_device
+
 
 class Request(NamedTuple):
     """The images that make one batch."""
@@ -54,7 +56,7 @@ class Pixels(Source):
         if device not in self._on:
             self._on[device] = self._by_pixel.to(device)
         for rows, _ in requests:
-            chosen = self._on[device].index_select(0, rows.to(device, non_blocking=True))
+            chosen = self._on[device].index_select(0, to_device(rows, device))
             yield chosen.permute(0, 3, 1, 2)
 
     def fingerprint(self) -> str:
