@@ -1,5 +1,6 @@
 """Ctrl-C and SIGTERM, held back until the state is fit to save."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ class Signals:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Note a signal for `check`. A second one stops at once, without saving."""
+        """Note a signal for `check`. A second Ctrl-C stops at once, without saving."""
         in_main_thread = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
         previous = {number: signal.signal(number, self._receive) for number in numbers}
@@ -45,8 +46,10 @@ class Signals:
             raise Interrupted(self._received)
 
     def _receive(self, number: int, _: FrameType | None) -> None:
-        if self._received is not None:
+        if self._received is None:
+            self._received = number
+            if self._at_once:
+                self.check()
+        # Launchers pass on a signal that the whole job has had already: torchrun even SIGINT.
+        elif number == signal.SIGINT and "TORCHELASTIC_RUN_ID" not in os.environ:
             raise KeyboardInterrupt
-        self._received = number
-        if self._at_once:
-            self.check()

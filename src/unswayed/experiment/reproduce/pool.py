@@ -83,7 +83,7 @@ def _start(job: Job, device: str, threads: int) -> subprocess.Popen[bytes]:
 
 
 def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
-    """Wait for their checkpoints, unless a second signal comes."""
+    """Wait for their checkpoints, unless a second Ctrl-C comes."""
     try:
         for process in processes:
             assert process.stdin is not None
