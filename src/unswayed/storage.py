@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from unswayed.errors import UnswayedError
 
@@ -57,9 +57,32 @@ def write_json(path: Path, content: Json) -> None:
     write_bytes(path, text.encode() + b"\n")
 
 
+class MissingKeyError(UnswayedError, KeyError):
+    """Still a `KeyError`, for code that tries a key which may be absent."""
+
+    __str__ = Exception.__str__  # without KeyError's quotes
+
+
+class StoredObject(dict[str, Any]):
+    """An object of a JSON file, which names that file when it lacks a key."""
+
+    path: Path
+    cure: str
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise MissingKeyError(f"{self.path} is damaged: it lacks {key!r}. {self.cure}")
+
+
 def read_json(path: Path, cure: str = "Restore it from a copy.") -> Json:
+    """Asking the result for a key that it lacks, at any depth, is an `UnswayedError`."""
+
+    def stored(pairs: list[tuple[str, Any]]) -> StoredObject:
+        found = StoredObject(pairs)
+        found.path, found.cure = path, cure
+        return found
+
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(path.read_bytes(), object_pairs_hook=stored)
         version = int(content["format"])
     except OSError as error:
         raise UnswayedError(f"Cannot read {path}: {error.strerror}. {cure}") from error
