@@ -2,11 +2,10 @@
 
 import ctypes
 import math
-import os
 import platform
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from unswayed.core import ranks
-from unswayed.errors import UnswayedError
+from unswayed.core import kernels, ranks
+from unswayed.core.devices import find_device
 
 PIXELS_PER_BATCH = {"cpu": 2**16, "cuda": 2**21, "mps": 2**19}
 """On a CPU, a batch whose feature maps fit the cache is fastest."""
@@ -29,43 +28,30 @@ class Hardware:
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
         """CUDA, MPS or the CPU, in that order, unless `device` names one."""
-        present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-        present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
-        name = {"auto": present[0], "cuda": "cuda:0"}.get(device, device)
-        if name not in present:
-            raise UnswayedError(f"There is no device {device!r} here. Use {' or '.join(present)}.")
-        chosen = torch.device(name)
+        chosen = find_device(device)
         return cls(chosen, precision == "auto" and _has_bfloat16(chosen))
 
     def place(self, module: nn.Module) -> None:
+        """`module.to` would also give five-dimensional weights a layout that is only for four."""
         layout = torch.contiguous_format if self.device.type == "mps" else torch.channels_last
-        module.to(self.device, memory_format=layout)  # type: ignore[call-overload]
+        module._apply(lambda t: t.to(self.device, memory_format=layout if t.dim() == 4 else None))
 
-    def autocast(self) -> AbstractContextManager[Any]:
+    @contextmanager
+    def autocast(self) -> Iterator[None]:
+        """Compute in this hardware's precision, whatever the caller has set."""
         # A step may update weights several times, which would leave cached casts stale.
-        return torch.autocast(self.device.type, torch.bfloat16, self.bfloat16, cache_enabled=False)
+        casts = torch.autocast(self.device.type, torch.bfloat16, self.bfloat16, cache_enabled=False)
+        with self._float32(), casts:
+            yield
 
     @contextmanager
     def repeatable(self) -> Iterator[None]:
         """Use only kernels that give the same bits each time, as the CPU's do anyway."""
-        if self.device.type != "cuda":
+        with self._float32(), ExitStack() as stack:
+            if self.device.type == "cuda":
+                stack.enter_context(kernels.deterministic_cuda())
+                stack.enter_context(torch.cuda.device(self.device))
             yield
-            return
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        memory: Any = torch.utils.deterministic
-        mode = torch.get_deterministic_debug_mode()
-        fills = memory.fill_uninitialized_memory
-        torch.set_deterministic_debug_mode(mode or "warn")
-        memory.fill_uninitialized_memory = False
-        try:
-            with (
-                torch.cuda.device(self.device),
-                torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True),
-            ):
-                yield
-        finally:
-            torch.set_deterministic_debug_mode(mode)
-            memory.fill_uninitialized_memory = fills
 
     def describe(self) -> dict[str, Any]:
         on_cuda = self.device.type == "cuda"
@@ -76,6 +62,9 @@ class Hardware:
             "threads": torch.get_num_threads(),
             "precision": "bfloat16" if self.bfloat16 else "float32",
         }
+
+    def _float32(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.bfloat16 else kernels.ieee_float32()
 
 
 def images_at_once(device: torch.device, size: tuple[int, ...]) -> int:
