@@ -80,12 +80,12 @@ def work(folder):
     for case in CASES:
         tasks, _ = case.stream(per_task=21)
         state = train(case.build(crop_padding=1), tasks, folder / str(case)).state_dict()
-        found["digests"][str(case)] = ranks.everyones(storage.checksum(state, ""))
+        found["digests"][str(case)] = ranks.all_gather_object(storage.checksum(state, ""))
     found["frozen"] = {name: with_frozen_norms(name, folder) for name in WITHOUT_NOISE}
 
     tasks, _ = stream("biased", per_task=21)
     epoch = Batches(tasks[0].train, 8, epochs=1).iterate(0, 0, CPU.device)
-    found["positions"] = ranks.everyones([batch.positions.tolist() for batch in epoch])
+    found["positions"] = ranks.all_gather_object([batch.positions.tolist() for batch in epoch])
     tasks, _ = stream("biased")
     found["tally"] = train(build(Tally), tasks, folder / "tally").tally
     try:

@@ -39,7 +39,7 @@ class Memory(nn.Module, ABC):
     def offer(self, batch: Batch, **extras: Tensor) -> None:
         """As if each image came alone, in order. `extras` go to the buffers of those names."""
         rows = torch.arange(len(batch.labels) * ranks.count(), device=self.offered.device)
-        slots = ranks.first(self._slots(self.offered + rows))
+        slots = ranks.broadcast(self._slots(self.offered + rows))
         kept = slots < self.capacity
         slots = slots * kept
         # All rows that name a slot write the same thing: its last claimant, or what it holds.
@@ -56,7 +56,7 @@ class Memory(nn.Module, ABC):
         device, filled = self.offered.device, self.filled()
         order = (torch.rand(self.capacity, device=device) + 2 * ~filled).argsort(stable=True)
         turns = ranks.own(torch.arange(count * ranks.count(), device=device))
-        return ranks.first(order)[turns % filled.sum().clamp(min=1)]
+        return ranks.broadcast(order)[turns % filled.sum().clamp(min=1)]
 
     def draw(self, like: Batch) -> Batch:
         """As many stored images as `like` has, which stands in while nothing is stored."""

@@ -32,7 +32,7 @@ class Step:
 
     def take_mean_losses(self) -> dict[str, float]:
         """Each loss's mean since the last call. Waits for the device."""
-        totals = {name: ranks.total(pair).tolist() for name, pair in self._totals.items()}
+        totals = {name: ranks.all_reduce(pair).tolist() for name, pair in self._totals.items()}
         for pair in self._totals.values():
             pair.zero_()
         return {name: total / count for name, (total, count) in totals.items() if count}

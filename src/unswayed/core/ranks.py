@@ -62,7 +62,8 @@ def joined(rows: Tensor) -> Tensor:
     return torch.cat(parts)
 
 
-def total(values: Tensor) -> Tensor:
+def all_reduce(values: Tensor) -> Tensor:
+    """The sum of every process's `values`."""
     if count() > 1:
         values = values.clone(memory_format=torch.contiguous_format)
         _exchange(distributed.all_reduce, values)
@@ -73,12 +74,12 @@ def means(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     """The mean of each over the processes, in one exchange."""
     if count() == 1 or not tensors:
         return tensors
-    flat = total(torch.cat([tensor.flatten() for tensor in tensors])).div_(count())
+    flat = all_reduce(torch.cat([tensor.flatten() for tensor in tensors])).div_(count())
     parts = flat.split([tensor.numel() for tensor in tensors])
     return [part.view(t.shape).to(t.dtype) for part, t in zip(parts, tensors, strict=True)]
 
 
-def first(values: Tensor) -> Tensor:
+def broadcast(values: Tensor) -> Tensor:
     """The first process's `values`."""
     if count() > 1:
         values = values.clone(memory_format=torch.contiguous_format)
@@ -86,7 +87,7 @@ def first(values: Tensor) -> Tensor:
     return values
 
 
-def everyones(value: T) -> list[T]:
+def all_gather_object(value: T) -> list[T]:
     """Each process's `value`, which is small and holds no tensor."""
     values = [value] * count()
     if count() > 1:
@@ -103,7 +104,7 @@ def by_first(work: Callable[[], T]) -> T:
                 outcome = work()
         except UnswayedError as error:
             outcome = error
-    if isinstance(outcome := everyones(outcome)[0], UnswayedError):
+    if isinstance(outcome := all_gather_object(outcome)[0], UnswayedError):
         raise outcome
     return outcome
 

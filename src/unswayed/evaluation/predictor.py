@@ -41,4 +41,4 @@ class Predictor:
         hits, rows = torch.zeros(len(examples), dtype=torch.uint8), torch.arange(len(examples))
         if len(own := examples[ranks.own(rows)]):
             hits[ranks.own(rows)] = (self.labels(self.batches(own)) == own.labels).byte()
-        return ranks.total(hits).bool()
+        return ranks.all_reduce(hits).bool()

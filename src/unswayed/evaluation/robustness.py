@@ -47,7 +47,7 @@ def generated_errors(predictor: Predictor, examples: Examples) -> Errors:
             versions = spread(corrupt, *arguments)
             for case, version in zip(own, versions, strict=True):
                 wrong[case] += (predictor.labels([version]) != labels).sum()
-    errors = 100 * ranks.total(wrong).double().view(len(BENCHMARK), -1) / len(examples)
+    errors = 100 * ranks.all_reduce(wrong).double().view(len(BENCHMARK), -1) / len(examples)
     return dict(zip(BENCHMARK, errors.tolist(), strict=True))
 
 

@@ -80,7 +80,7 @@ class Experiment:
 
     def _require_the_same_run(self) -> None:
         own = self.settings.to_json(), self.benchmark.fingerprint
-        if any(other != own for other in ranks.everyones(own)):
+        if any(other != own for other in ranks.all_gather_object(own)):
             raise UnswayedError("The processes have different settings or data. Give all the same.")
 
     def _open(self, folder: Path, stop_after: int | None, held: ExitStack) -> Result | None:

@@ -48,7 +48,7 @@ class Afc(Podnet):
         with torch.autocast(images.device.type, enabled=False):
             gradients = torch.autograd.grad(total, maps)
         squares = [gradient.float().square().sum((0, 2, 3)) for gradient in gradients]
-        self.importance += ranks.total(torch.cat(squares))
+        self.importance += ranks.all_reduce(torch.cat(squares))
 
     def distance(self, block: int, maps: Tensor, old_maps: Tensor) -> Tensor:
         importance = self.importance.split(self.channels)[block] + TINY

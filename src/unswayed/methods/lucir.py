@@ -45,4 +45,4 @@ class Lucir(Imprinting):
         nearest = new.detach().topk(min(self.config.negatives, new.shape[1])).indices
         pairs = label_mask(nearest, new.shape[1]).any(1) & (labels < self.old_classes)[:, None]
         hinges = F.relu(self.config.margin - own + new) * pairs
-        return hinges.sum() * ranks.count() / ranks.total(pairs.sum()).clamp(min=1)
+        return hinges.sum() * ranks.count() / ranks.all_reduce(pairs.sum()).clamp(min=1)

@@ -23,7 +23,7 @@ def average(statistics: list[Tensor]) -> None:
 def follow_first(learner: nn.Module) -> None:
     for tensor in learner.state_dict().values() if ranks.count() > 1 else ():
         if tensor.numel():
-            tensor.copy_(ranks.first(tensor))
+            tensor.copy_(ranks.broadcast(tensor))
 
 
 def require_same(learner: nn.Module) -> None:
@@ -31,7 +31,7 @@ def require_same(learner: nn.Module) -> None:
     if ranks.count() == 1:
         return
     state = learner.state_dict()
-    digests = ranks.everyones([storage.checksum({"": t}, "") for t in state.values()])
+    digests = ranks.all_gather_object([storage.checksum({"": t}, "") for t in state.values()])
     for name, *versions in zip(state, *digests, strict=True):
         if len(set(versions)) > 1:
             raise UnswayedError(
