@@ -13,7 +13,7 @@ from unswayed.errors import UnswayedError
 from unswayed.experiment.reproduce import index
 
 if TYPE_CHECKING:
-    from unswayed.report.sheets.sheet import Sheet
+    from unswayed.report.sheets.sheet import ResultsTable
 
 
 def reproduce(
@@ -85,7 +85,7 @@ def _named_folder(text: str) -> tuple[str, Path]:
     return name, Path(folder)
 
 
-def _show(sheet: "Sheet") -> None:
+def _show(sheet: "ResultsTable") -> None:
     from rich.console import Console
     from rich.table import Column, Table
 

@@ -13,12 +13,12 @@ from unswayed.experiment.reproduce.plan import Plan
 from unswayed.experiment.reproduce.pool import room_for, run_all, threads_each
 from unswayed.experiment.reproduce.results import fill
 from unswayed.report.sheets.files import write_sheet
-from unswayed.report.sheets.sheet import Sheet
+from unswayed.report.sheets.sheet import ResultsTable
 
 Say = Callable[[str], None]
 
 
-def carry_out(plan: Plan, stem: Path, jobs: int | None, device: str, say: Say) -> Sheet:
+def carry_out(plan: Plan, stem: Path, jobs: int | None, device: str, say: Say) -> ResultsTable:
     """Run what is missing. The files at `stem` get what has finished, even after a stop."""
     at_once = _announce(plan, jobs, device, say)
     write_sheet(fill(plan), stem)  # a place that cannot be written shows now, not hours later

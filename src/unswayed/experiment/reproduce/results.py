@@ -8,10 +8,10 @@ from unswayed.catalog import BENCHMARKS
 from unswayed.experiment.reproduce.job import Job
 from unswayed.experiment.reproduce.plan import Entry, Plan
 from unswayed.report.comparison import Run, Variant
-from unswayed.report.sheets.sheet import Cell, Panel, Sheet
+from unswayed.report.sheets.sheet import Cell, Panel, ResultsTable
 
 
-def fill(plan: Plan) -> Sheet:
+def fill(plan: Plan) -> ResultsTable:
     table = plan.table
     by_block = groupby(plan.entries, lambda entry: id(entry.block))
     panels = [_panel(list(entries), plan) for _, entries in by_block]
@@ -21,7 +21,9 @@ def fill(plan: Plan) -> Sheet:
     if any(_lacks_shifted_images(panel) for panel in panels):
         notes.append("R-R needs images of another domain: ImageNet-R on ImageNet, or PACS's own.")
     notes += [f"Failed: {cells}. {why}" for why, cells in plan.failures().items()]
-    return Sheet(table.title, table.source, plan.scale, plan.seeds, panels, table.chart, notes)
+    return ResultsTable(
+        table.title, table.source, plan.scale, plan.seeds, panels, table.chart, notes
+    )
 
 
 def _panel(entries: list[Entry], plan: Plan) -> Panel:

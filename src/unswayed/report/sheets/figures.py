@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from unswayed.report.charts import STYLE, line_chart
 from unswayed.report.comparison import Comparison
 from unswayed.report.figures import landscape_figure
-from unswayed.report.sheets.sheet import Panel, Sheet
+from unswayed.report.sheets.sheet import Panel, ResultsTable
 
 
-def draw(sheet: Sheet) -> Iterator[bytes]:
+def draw(sheet: ResultsTable) -> Iterator[bytes]:
     if sheet.chart == "bias":
         yield from _against_bias(sheet)
         return
@@ -33,7 +33,7 @@ def draw(sheet: Sheet) -> Iterator[bytes]:
             yield png
 
 
-def _against_bias(sheet: Sheet) -> Iterator[bytes]:
+def _against_bias(sheet: ResultsTable) -> Iterator[bytes]:
     """A chart for each group of rows, with a point for each panel."""
     groups: dict[str, dict[str, dict[float, list[float]]]] = defaultdict(lambda: defaultdict(dict))
     for panel in sheet.panels:

@@ -15,7 +15,7 @@ from markupsafe import escape
 from unswayed import storage
 from unswayed.report.page import embedded
 from unswayed.report.sheets.figures import draw
-from unswayed.report.sheets.sheet import Column, Sheet, classifier_of, hardware_of
+from unswayed.report.sheets.sheet import Column, ResultsTable, classifier_of, hardware_of
 
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -38,7 +38,7 @@ LATEX = str.maketrans(
 )
 
 
-def write_sheet(sheet: Sheet, stem: Path) -> None:
+def write_sheet(sheet: ResultsTable, stem: Path) -> None:
     """Write `stem` with each format's suffix, and any figures beside them."""
     figures = {f"{stem.name}-{n}.png": png for n, png in enumerate(draw(sheet), start=1)}
     for name, png in figures.items():
@@ -77,7 +77,7 @@ def _latex(text: str) -> str:
     return re.sub(r"-\{\}(?!-)", "-", text.translate(LATEX))
 
 
-def _csv(sheet: Sheet) -> str:
+def _csv(sheet: ResultsTable) -> str:
     """A line for each score, which stands alone."""
     lines = []
     for panel in sheet.panels:

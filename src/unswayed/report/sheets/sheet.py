@@ -106,7 +106,7 @@ class Grid(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sheet:
+class ResultsTable:
     title: str
     source: str
     scale: str
