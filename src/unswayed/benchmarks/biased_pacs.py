@@ -3,14 +3,14 @@
 from pydantic import Field, PositiveInt
 
 from unswayed.benchmarks.benchmark import Benchmark, Data, require_folder
+from unswayed.benchmarks.group_correlated import VALIDATION_ONE_IN, GroupCorrelatedBenchmark
 from unswayed.benchmarks.pacs import TEST_SHARE
-from unswayed.benchmarks.tied import VALIDATION_ONE_IN, TiedBenchmark
 from unswayed.data.classwise import class_share, evenly
 from unswayed.data.pacs import DOMAINS, read_pacs
 from unswayed.preprocessing import imagenet_preprocessing
 
 
-class BiasedPacs(TiedBenchmark):
+class BiasedPacs(GroupCorrelatedBenchmark):
     class Config(Benchmark.Config):
         bias: float = Field(0.85, ge=0, le=1)
         size: int = Field(224, ge=32, le=1024)

@@ -9,9 +9,9 @@ from pydantic import Field, model_validator
 from torch.utils.data import ConcatDataset, IterableDataset
 
 from unswayed.benchmarks.benchmark import Benchmark, Data, require_folder
+from unswayed.benchmarks.group_correlated import GroupCorrelatedBenchmark
 from unswayed.benchmarks.incremental import IncrementalBenchmark
 from unswayed.benchmarks.robustness import Robustness
-from unswayed.benchmarks.tied import TiedBenchmark
 from unswayed.data.classwise import class_order, class_share
 from unswayed.data.examples import Collection
 from unswayed.data.labelled import Labelled, read_labelled
@@ -58,7 +58,7 @@ class Folder(IncrementalBenchmark):
         self.robustness = Robustness(config.corruption_images, config.reference)
 
 
-class BiasedFolder(TiedBenchmark):
+class BiasedFolder(GroupCorrelatedBenchmark):
     def __init__(self, config: Folder.Config, data: Data) -> None:
         collection, self.group_names, self.notes = _read(config, data)
         if len(self.group_names) < 2:

@@ -1,4 +1,4 @@
-"""Biased streams from images that come in groups. Task t ties class c to group c + t."""
+"""Spurious correlations in images that come in groups. Task t ties class c to group c + t."""
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from unswayed.evaluation.metrics import group_counts
 VALIDATION_ONE_IN = 5
 
 
-class TiedBenchmark(BiasedBenchmark):
+class GroupCorrelatedBenchmark(BiasedBenchmark):
     """One task for each of `group_names`."""
 
     def tie(self, pool: Examples, classes: tuple[str, ...], bias: float, most: int | None) -> None:
