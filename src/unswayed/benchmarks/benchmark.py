@@ -10,7 +10,7 @@ from unswayed.core import Options, Task
 from unswayed.data.datasets import Datasets, read_datasets
 from unswayed.data.examples import Collection, Examples, Source
 from unswayed.data.parallel import refuse_unreadable
-from unswayed.data.published import Published
+from unswayed.data.published import PublishedDataset
 from unswayed.errors import UnswayedError
 from unswayed.evaluation.predictor import Predictor
 from unswayed.preprocessing import Preprocessing
@@ -72,7 +72,7 @@ class Benchmark(ABC):
         return list(dict.fromkeys(e.source for e in (self.tasks[0].train, *self.held_out())))
 
 
-def read_collection(published: Published, data: Data) -> Collection:
+def read_collection(published: PublishedDataset, data: Data) -> Collection:
     """The published data set, or the user's own torch data sets in its place."""
     return published.read(data) if data is None or isinstance(data, Path) else read_datasets(*data)
 

@@ -13,7 +13,7 @@ from unswayed.data.examples import Collection, Examples
 from unswayed.errors import UnswayedError
 
 
-class Published(NamedTuple):
+class PublishedDataset(NamedTuple):
     title: str
     reader: str
     """Its class in torchvision."""
@@ -68,9 +68,11 @@ def _examples(dataset: Any) -> Examples:
     return Examples.of(images, torch.as_tensor(dataset.targets))
 
 
-MNIST = Published("MNIST", "MNIST", "MNIST/raw/ with the four unpacked *-ubyte files", 28, 10)
-CIFAR10 = Published("CIFAR-10", "CIFAR10", "the unpacked cifar-10-batches-py/", 32, 10)
-CIFAR100 = Published("CIFAR-100", "CIFAR100", "the unpacked cifar-100-python/", 32, 100)
+MNIST = PublishedDataset(
+    "MNIST", "MNIST", "MNIST/raw/ with the four unpacked *-ubyte files", 28, 10
+)
+CIFAR10 = PublishedDataset("CIFAR-10", "CIFAR10", "the unpacked cifar-10-batches-py/", 32, 10)
+CIFAR100 = PublishedDataset("CIFAR-100", "CIFAR100", "the unpacked cifar-100-python/", 32, 100)
 
 
 def mnist_sample() -> Collection:
