@@ -16,7 +16,7 @@ from unswayed.catalog import METHODS
 from unswayed.core import Hardware, Task
 from unswayed.data.examples import Examples
 from unswayed.training import loop
-from unswayed.training.checkpoint import Checkpoint
+from unswayed.training.checkpoint import CheckpointFile
 
 VARIANTS = [
     ("lwp", {"buffer": 10, "generator_replay": True, "split": 0}),
@@ -105,7 +105,7 @@ def test_resumes_exactly_from_within_every_phase(case, device, tmp_path, monkeyp
     hardware = Hardware.choose(device)
     # A lone image ends each epoch. A GPU gets enough steps to replay graphs.
     tasks, _ = case.stream(per_task=17 if device == "cpu" else 49)
-    kept, save = {}, Checkpoint.save
+    kept, save = {}, CheckpointFile.save
 
     def save_and_keep(self, module, position):
         place = position.task, position.phase, min(position.step, 1)
@@ -115,7 +115,7 @@ def test_resumes_exactly_from_within_every_phase(case, device, tmp_path, monkeyp
 
     with monkeypatch.context() as patch:
         patch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
-        patch.setattr(Checkpoint, "save", save_and_keep)
+        patch.setattr(CheckpointFile, "save", save_and_keep)
         unbroken = train(case.build(crop_padding=1), tasks, tmp_path / "unbroken", hardware)
 
     assert {task for task, _, step in kept if step} == {task.index for task in tasks}

@@ -24,7 +24,7 @@ class Position:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class CheckpointFile:
     path: Path
 
     def save(self, module: nn.Module, position: Position) -> None:

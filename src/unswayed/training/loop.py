@@ -16,7 +16,7 @@ from unswayed.core.hardware import keep_freed_memory
 from unswayed.errors import DivergedError, Interrupted
 from unswayed.storage import Json
 from unswayed.training import replicas
-from unswayed.training.checkpoint import Checkpoint, Position, is_finite
+from unswayed.training.checkpoint import CheckpointFile, Position, is_finite
 from unswayed.training.graphs import Replayed
 from unswayed.training.progress import Progress
 from unswayed.training.signals import Signals
@@ -46,7 +46,7 @@ class Trainer:
         self.seed = seed
         self.position = Position()
         self.progress = Progress(folder / "log.jsonl", quiet)
-        self._checkpoint = Checkpoint(folder / "checkpoint.safetensors")
+        self._checkpoint = CheckpointFile(folder / "checkpoint.safetensors")
         self._signals = Signals()
         self._saved_at = time.monotonic()
         capturable = vars(type(learner)).get("capturable", False)
