@@ -13,7 +13,7 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class Registry:
     kind: str
     package: str
     entries: dict[str, Entry]
@@ -32,7 +32,7 @@ class Table:
         return next((n for n, entry in self.entries.items() if entry.location == location), None)
 
 
-class Backbones(Table):
+class Backbones(Registry):
     """Beside its entries, which alone it loads, it admits timm/NAME and torchvision/NAME."""
 
     def check(self, name: str) -> None:
@@ -42,7 +42,7 @@ class Backbones(Table):
 
 DEFAULT_METHOD = "unswayed"
 """Of `run`."""
-METHODS = Table(
+METHODS = Registry(
     "method",
     "unswayed.methods",
     {
@@ -75,7 +75,7 @@ METHODS = Table(
     },
 )
 
-BENCHMARKS = Table(
+BENCHMARKS = Registry(
     "benchmark",
     "unswayed.benchmarks",
     {
