@@ -7,9 +7,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+from streams import CPU, assert_same_state, build, stream, train
 
 from unswayed import UnswayedError, storage
+from unswayed.catalog import METHODS
 from unswayed.cli import main
+from unswayed.migrations import migrate_tensors
+from unswayed.training import Trainer
 
 RUN = "run biased-mnist --method er --scale smoke --set method.buffer=8 --device cpu --out run"
 REPORT = "report run --out report.html"
@@ -51,3 +55,29 @@ def test_what_was_read_still_acts_as_a_dict_and_survives_copying(tmp_path):
         assert content.get("c") is None
         with pytest.raises(UnswayedError, match=r"a\.json is damaged: it lacks 'c'"):
             content["a"][0]["c"]
+
+
+@pytest.mark.parametrize(
+    ("name", "old_names"),
+    [("ewc", {"fisher": "stiffness", "anchor": "rest"})],
+)
+def test_a_checkpoint_with_the_keys_of_format_1_resumes_exactly(name, old_names, tmp_path):
+    def method():
+        method_class = METHODS.load(name)
+        return build(method_class, method_class.by_scale.get("smoke"), epochs=1)
+
+    tasks, path = stream("biased", per_task=16)[0], tmp_path / "checkpoint.safetensors"
+    Trainer(method(), CPU, tmp_path, quiet=True).train(tasks, stop_after=1)
+    tensors, notes = storage.read_tensors(path)
+    for new, old in old_names.items():
+        assert any(key.endswith(f".{new}") for key in tensors)
+        tensors = {key.replace(f".{new}", f".{old}"): t for key, t in tensors.items()}
+    storage.write_tensors(path, tensors, notes)
+    assert_same_state(train(method(), tasks, tmp_path), train(method(), tasks, tmp_path / "whole"))
+
+
+def test_migration_reaches_a_models_state_spares_a_backbone_and_is_idempotent():
+    spared = {"classifier.backbone.springs.0.rest": 1, "springs.0.rest_of": 2}
+    today = spared | {"method.springs.12.anchor": 3}
+    assert migrate_tensors(spared | {"method.springs.12.rest": 3}) == today
+    assert migrate_tensors(today) == today

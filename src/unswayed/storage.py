@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from unswayed.errors import UnswayedError
+from unswayed.migrations import migrate_tensors
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -66,11 +67,11 @@ class MissingKeyError(UnswayedError, KeyError):
 class StoredObject(dict[str, Any]):
     """An object of a JSON file, which names that file when it lacks a key."""
 
-    path: Path
-    cure: str
+    _path: Path
+    _cure: str
 
     def __missing__(self, key: str) -> NoReturn:
-        raise MissingKeyError(f"{self.path} is damaged: it lacks {key!r}. {self.cure}")
+        raise MissingKeyError(f"{self._path} is damaged: it lacks {key!r}. {self._cure}")
 
 
 def read_json(path: Path, cure: str = "Restore it from a copy.") -> Json:
@@ -78,7 +79,7 @@ def read_json(path: Path, cure: str = "Restore it from a copy.") -> Json:
 
     def stored(pairs: list[tuple[str, Any]]) -> StoredObject:
         found = StoredObject(pairs)
-        found.path, found.cure = path, cure
+        found._path, found._cure = path, cure
         return found
 
     try:
@@ -110,7 +111,7 @@ def write_tensors(path: Path, tensors: Mapping[str, "Tensor"], notes: Json | Non
 def read_tensors(
     path: Path, cure: str = "Restore it from a copy."
 ) -> tuple[dict[str, "Tensor"], Json]:
-    """The tensors and notes that `write_tensors` saved."""
+    """The tensors and notes that `write_tensors` saved, under today's keys."""
     from safetensors import SafetensorError, safe_open
 
     try:
@@ -124,7 +125,7 @@ def read_tensors(
         raise UnswayedError(f"Cannot read {path}: {error}. {cure}") from error
     except (SafetensorError, ValueError, KeyError, TypeError) as error:
         raise UnswayedError(f"{path} is damaged ({error}). {cure}") from error
-    return tensors, json.loads(metadata["notes"])
+    return migrate_tensors(tensors), json.loads(metadata["notes"])
 
 
 def checksum(tensors: Mapping[str, "Tensor"], notes: str) -> str:

@@ -72,18 +72,20 @@ class Ewc(Method):
 
 
 class Spring(nn.Module):
-    """Every task's penalty on one weight tensor, in memory that does not grow with the tasks.
+    """The quadratic penalty of every task on one weight tensor, in constant memory.
 
     Σ_s F_s·(θ − θ*_s)² is (ΣF_s)·(θ − θ̄)² plus a constant, where θ̄ = ΣF_s·θ*_s / ΣF_s.
     """
 
-    stiffness: Tensor
-    rest: Tensor
+    fisher: Tensor
+    """ΣF_s: the diagonal of the Fisher information."""
+    anchor: Tensor
+    """θ̄."""
 
     def __init__(self, weight: Tensor) -> None:
         super().__init__()
-        self.register_buffer("stiffness", torch.zeros_like(weight))
-        self.register_buffer("rest", torch.zeros_like(weight))
+        self.register_buffer("fisher", torch.zeros_like(weight))
+        self.register_buffer("anchor", torch.zeros_like(weight))
 
     def grow(self, weight: Tensor) -> None:
         """A head's new rows start free."""
@@ -92,9 +94,9 @@ class Spring(nn.Module):
             new[tuple(map(slice, old.shape))] = old
             self.register_buffer(name, new)
 
-    def add(self, stiffness: Tensor, rest: Tensor) -> None:
-        self.stiffness += stiffness
-        self.rest.lerp_(rest, (stiffness / self.stiffness).nan_to_num(0))
+    def add(self, fisher: Tensor, anchor: Tensor) -> None:
+        self.fisher += fisher
+        self.anchor.lerp_(anchor, (fisher / self.fisher).nan_to_num(0))
 
     def forward(self, weight: Tensor) -> Tensor:
-        return (self.stiffness * (weight - self.rest).square()).sum()
+        return (self.fisher * (weight - self.anchor).square()).sum()
