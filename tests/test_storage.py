@@ -59,7 +59,7 @@ def test_what_was_read_still_acts_as_a_dict_and_survives_copying(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "old_names"),
-    [("ewc", {"fisher": "stiffness", "anchor": "rest"})],
+    [("ewc", {"fisher": "stiffness", "anchor": "rest"}), ("unswayed", {"cue_shifted": "fickle"})],
 )
 def test_a_checkpoint_with_the_keys_of_format_1_resumes_exactly(name, old_names, tmp_path):
     def method():

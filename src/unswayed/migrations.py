@@ -9,6 +9,7 @@ T = TypeVar("T")
 RENAMED_KEYS = {
     r"(springs\.\d+)\.stiffness": r"\1.fisher",
     r"(springs\.\d+)\.rest": r"\1.anchor",
+    r"shortcut\.fickle": "shortcut.cue_shifted",
 }
 """Patterns of whole keys in a method's state dict of format 1, each with today's key."""
 PREFIX = r"(?:^|(?<=^method\.))"

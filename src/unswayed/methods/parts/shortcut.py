@@ -1,6 +1,7 @@
-"""Whether a task's colour and texture are a shortcut, and how far each image leans on them.
+"""Shortcut detection with a bias-only model: a probe of low-level cues, colour and texture.
 
-All is judged on images that the judge was not fitted to.
+It finds whether they are a shortcut in a task, and how far each image leans on them. The probe is
+cross-fitted, so all is judged on images that the judge was not fitted to.
 """
 
 import math
@@ -38,18 +39,18 @@ class Verdict(IntEnum):
     NEEDED = 1
     """A trial of debiasing cost accuracy."""
     STILL_NEEDED = 2
-    """An earlier trial did, and the classes look as they did then."""
+    """An earlier trial did, and the classes have the same cues as then."""
     SUSPECTED = 3
     """The probe knows much, so debiasing is on trial."""
     NEEDLESS = 4
     """The trial cost no accuracy."""
     PROVEN = 5
-    """The same looks have gone with other classes before."""
+    """Correlation shift: the same low-level cues have gone with other classes before."""
 
 
 class Shortcut(nn.Module):
-    fickle: Tensor
-    """The classes whose looks have been seen to change hands."""
+    cue_shifted: Tensor
+    """The classes whose low-level cues have shown a correlation shift."""
     guesses: Tensor
     odds: Tensor
     """For each of an image's `guesses`, its probability over chance."""
@@ -58,7 +59,7 @@ class Shortcut(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.probe = Probe()
-        self.register_buffer("fickle", torch.zeros(0, dtype=torch.bool))
+        self.register_buffer("cue_shifted", torch.zeros(0, dtype=torch.bool))
         self.register_buffer("finding", torch.tensor(Verdict.HARMLESS))
 
     @property
@@ -77,7 +78,7 @@ class Shortcut(nn.Module):
     def grow(self, task: Task) -> None:
         classes = len(task.classes)
         self.probe.grow_to(classes)
-        self.fickle = F.pad(self.fickle, (0, classes - len(self.fickle)))
+        self.cue_shifted = F.pad(self.cue_shifted, (0, classes - len(self.cue_shifted)))
         shape = len(task.train), min(GUESSES, classes)
         self.register_buffer("guesses", torch.zeros(shape, dtype=torch.long))
         self.register_buffer("odds", torch.zeros(shape))
@@ -96,9 +97,9 @@ class Shortcut(nn.Module):
             earlier = self._guess(statistics[shared])[1][:, 0]
             self._cross_fit(statistics, labels, class_ranks(train.labels).to(device) % FOLDS)
         lead = _lead(self.guesses[:, 0], labels)
-        if lead >= LEAST_LEAD and _changed_hands(earlier, labels[shared]):
-            self.fickle[labels[shared]] = True
-        if lead >= LEAST_LEAD and self.fickle[labels].float().mean() > 0.5:
+        if lead >= LEAST_LEAD and _correlation_shifted(earlier, labels[shared]):
+            self.cue_shifted[labels[shared]] = True
+        if lead >= LEAST_LEAD and self.cue_shifted[labels].float().mean() > 0.5:
             self.finding.fill_(Verdict.PROVEN)
         elif lead >= STRONG_LEAD and _held_out(train).sum() >= LEAST_HELD_OUT:
             same_classes = was_needed and shared.float().mean() > 0.5
@@ -119,7 +120,7 @@ class Shortcut(nn.Module):
 
     def offsets(self, positions: Tensor) -> Tensor:
         """log(FLOOR + odds) for every class, shifted to be 0 where the probe has no opinion."""
-        odds = self.odds.new_zeros(len(positions), len(self.fickle))
+        odds = self.odds.new_zeros(len(positions), len(self.cue_shifted))
         odds.scatter_(1, self.guesses[positions], self.odds[positions])
         debiasing = self.finding >= Verdict.SUSPECTED
         return ((odds + FLOOR).log() - math.log1p(FLOOR)) * (self.probe.known & debiasing)
@@ -156,11 +157,11 @@ def _lead(guesses: Tensor, labels: Tensor) -> float:
     return float(recalls - 1) / (classes - 1) if classes > 1 else 0
 
 
-def _changed_hands(earlier: Tensor, labels: Tensor) -> bool:
-    """Whether the `earlier` probe's guesses tell the classes apart better once all are renamed.
+def _correlation_shifted(earlier: Tensor, labels: Tensor) -> bool:
+    """Correlation shift: the `earlier` probe's guesses tell the classes apart better if renamed.
 
-    Under a new camera or style they are merely wrong. Half the images choose the renaming, and
-    on the others it must beat chance by three standard errors.
+    Under a domain shift, such as a new camera, they are merely wrong. Half the images choose the
+    renaming, and on the others it must beat chance by three standard errors.
     """
     half = class_ranks(labels.cpu()).to(labels.device) % 2 == 0
     if (classes := len(labels[~half].unique())) < 2:
