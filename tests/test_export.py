@@ -9,15 +9,16 @@ from torch import nn
 
 from unswayed.core import Hardware
 from unswayed.errors import UnswayedError
-from unswayed.learner import export as exporting
-from unswayed.learner.export import export, framing
-from unswayed.learner.predict import predict
-from unswayed.learner.stream import Stream
 from unswayed.networks.backbone import Backbone
 from unswayed.networks.branches import Branched
 from unswayed.networks.classifier import Classifier
 from unswayed.networks.heads import HEADS
-from unswayed.preprocessing import Preprocessing
+from unswayed.preprocessing import Preprocessing, Tones
+from unswayed.serving import export as exporting
+from unswayed.serving.export import export
+from unswayed.serving.framing import framing
+from unswayed.serving.images import ImageIterator
+from unswayed.serving.predict import predict
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -63,13 +64,31 @@ def test_an_export_answers_as_predict_does_on_any_size(head, tmp_path, capfd):
 
 
 @pytest.mark.parametrize("size", [(15, 20), (15, 47), (40, 21), (58, 79), (7, 9), (1, 1), (3, 30)])
-def test_the_graph_frames_as_pillow_does_to_one_level(size):
+@pytest.mark.parametrize("mode", ["center", "squash", "border"])
+@pytest.mark.parametrize("interpolation", ["bicubic", "bilinear"])
+def test_the_graph_frames_as_pillow_does_to_one_level(size, mode, interpolation):
+    inputs = INPUTS._replace(crop_mode=mode, interpolation=interpolation)
     noise = torch.Generator().manual_seed(0)  # mild enough that the filter never overshoots
     images = torch.randint(64, 192, (2, 3, *size), dtype=torch.uint8, generator=noise)
-    session = onnxruntime.InferenceSession(framing(INPUTS).SerializeToString())
+    session = onnxruntime.InferenceSession(framing(inputs).SerializeToString())
     (framed,) = session.run(None, {"images": images.numpy()})
-    ((_, expected),) = Stream(INPUTS).batches(images, 2)
+    ((_, expected),) = ImageIterator(inputs).batches(images, 2)
     assert np.abs(255 * framed - expected.numpy()).max() < 1.01
+
+
+@pytest.mark.parametrize("mode", ["squash", "border"])
+def test_a_deep_models_export_takes_raw_levels(mode, tmp_path):
+    classifier, out = model(), tmp_path / "model.onnx"
+    classifier.inputs = INPUTS._replace(crop_mode=mode, tones=Tones((7000, 9040)))
+    export(classifier, out)
+    session = onnxruntime.InferenceSession(out)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["window"]) == [7000, 9040]
+    grey = pictures(2, 20, 50)[:, :1]
+    levels = 7000 + 8 * grey.numpy().astype(np.uint16)
+    (logits,) = session.run(["logits"], {"images": levels.astype(np.float32)})
+    for given in (grey, [Image.fromarray(image[0]) for image in levels]):
+        ((_, framed),) = ImageIterator(classifier.inputs).batches(given, 2)
+        assert logits == pytest.approx(classifier(framed).logits.detach().numpy(), abs=0.02)
 
 
 class TwoFaced(nn.Module):

@@ -40,6 +40,7 @@ def assert_shows_quarters(pixels):
     ("format", "mode"),
     [
         *[(format, "RGB") for format in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "PPM")],
+        *[(format, "RGB") for format in ("AVIF", "HEIF", "JPEG2000", "MPO")],
         *[("JPEG", "CMYK"), ("TIFF", "CMYK"), ("PNG", "P"), ("GIF", "P"), ("PNG", "RGBA")],
     ],
 )
@@ -58,7 +59,7 @@ def test_colours_survive_each_format_and_mode(tmp_path, format, mode):
         ("TIFF", np.array([[0, 13107, 65535]], "<u2")),
         ("TIFF", np.array([[0, 13107, 65535]], ">u2")),
         ("PPM", np.array([[0, 13107, 65535]], np.int32)),
-        ("TIFF", np.array([[-1, 0.2, np.nan]], np.float32)),
+        ("TIFF", np.array([[-0.1, 0.2, np.nan]], np.float32)),
     ],
 )
 def test_greys_of_any_depth_span_black_to_white(format, levels):
@@ -90,14 +91,14 @@ STORED = {
 }
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "HEIF"])
 @pytest.mark.parametrize("mode", ["RGB", "RGBA"])
 def test_every_orientation_comes_out_upright(tmp_path, format, mode):
     for orientation, stored in STORED.items():
         exif = Image.Exif()
         exif[0x0112] = orientation
         image = Image.fromarray(stored).convert("RGB" if format == "JPEG" else mode)
-        image.save(tmp_path / "turned", format, exif=exif, quality=95)
+        image.save(tmp_path / "turned", format, exif=exif.tobytes(), quality=95)
         assert_shows_quarters(np.asarray(read_picture(tmp_path / "turned")).astype(int))
 
 
@@ -155,10 +156,12 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path, read):
 
 
 def test_large_pictures_share_one_thread_and_their_faults_are_named(monkeypatch):
-    threads, decode = set(), pictures._decode
+    threads, decode = set(), pictures._converted
     monkeypatch.setattr(pictures, "_LARGE_PIXELS", 1000)
     monkeypatch.setattr(
-        pictures, "_decode", lambda *args: threads.add(threading.current_thread()) or decode(*args)
+        pictures,
+        "_converted",
+        lambda *args: threads.add(threading.current_thread()) or decode(*args),
     )
     content = encoded(NOISE, "PNG")
     with ThreadPoolExecutor(4) as pool:

@@ -16,12 +16,12 @@ from unswayed.core import Hardware
 from unswayed.data.examples import Examples
 from unswayed.data.files import ImageFiles
 from unswayed.errors import UnswayedError
-from unswayed.learner.predict import predict
 from unswayed.networks.backbone import Backbone
 from unswayed.networks.classifier import Classifier
 from unswayed.networks.named import build_classifier
 from unswayed.networks.saved import save_model
 from unswayed.preprocessing import Preprocessing
+from unswayed.serving.predict import predict
 
 CPU = Hardware.choose("cpu", "float32")
 COLOURS = ("red", "lime", "blue")
@@ -74,6 +74,19 @@ def test_files_and_folders_are_labelled_in_order(colours, tmp_path):
     assert [p.path for p in found] == [*files, single]
     assert [p.label for p in found] == [COLOURS[n % 3] for n in range(41)]
     assert found[0].confidence == pytest.approx(np.e / (np.e + 2 / np.e), abs=1e-5)
+
+
+def test_no_picture_in_a_folder_is_passed_over_in_silence(colours, tmp_path):
+    kinds = {"a": "JPEG", "b.mpo": "MPO", "c.jp2": "JPEG2000", "d.HEIC": "HEIF", "e.nef": "TIFF"}
+    for name, kind in kinds.items():
+        Image.new("RGB", (32, 32), "red").save(tmp_path / name, kind)
+    (tmp_path / "f.txt").write_text("Notes")
+    (tmp_path / "g.jpg").symlink_to("g.jpg")
+    faults = []
+    found = [(p.path.name, p.label) for p in predict(colours, tmp_path, CPU, faults.append)]
+    assert found == [(name, "red") for name in list(kinds)[:4]]
+    for name, fault in zip(("e.nef", "g.jpg"), faults, strict=True):
+        assert name in str(fault)
 
 
 def test_every_kind_of_input_is_framed_as_in_learning(colours, tmp_path):

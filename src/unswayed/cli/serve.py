@@ -32,8 +32,8 @@ def predict(
     if not files:
         raise UnswayedError("There is nothing to label. Name image files or folders after MODEL.")
     from unswayed.core import Hardware
-    from unswayed.learner.predict import predict
     from unswayed.learner.store import open_model
+    from unswayed.serving.predict import predict
 
     status = 0
 
@@ -59,8 +59,8 @@ def export(model: Model, /, out: Path = Path("model.onnx")) -> None:
         model: The folder of a model or a run.
         out: The file to write.
     """
-    from unswayed.learner.export import export
     from unswayed.learner.store import open_model
+    from unswayed.serving.export import export
 
     export(open_model(model), out)
     print(f"Wrote {printable(out)}. It agrees with the model in ONNX Runtime.")

@@ -16,7 +16,7 @@ HEADROOM = 0.05
 
 
 class MisfitError(ValueError):
-    """Why an image cannot be read through a model's window."""
+    """Why an image cannot be shown."""
 
 
 class Extent(NamedTuple):
@@ -117,7 +117,7 @@ def _window(labelled: Sequence[tuple[Extent, int]]) -> Window:
     if low == high:  # flat images have no contrast to keep
         return 0, 1 if labelled[0][0].unit else 65535
     for white in USUAL_WHITES:
-        if low >= 0 and high <= white and high - low >= 0.7 * white:
+        if low >= 0 and high <= white and high - low >= 0.85 * white:
             return 0, white
     return low - HEADROOM * (high - low), high + HEADROOM * (high - low)
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 from PIL import Image, UnidentifiedImageError
 from PIL import TiffImagePlugin as Tiff
@@ -81,7 +81,7 @@ def check_picture(path: Path) -> None:
     """Raise as `read_picture` would, without decoding a JPEG or PNG that is evidently whole."""
     with suppress(UnswayedError), _blaming(path), _opened(path) as stream:
         stored = Image.open(stream, formats=FORMATS)
-        if stored.format == "PNG" and stored.mode != "I;16" and not samples.needs_opencv(stored):
+        if stored.format == "PNG" and stored.mode != "I;16" and not samples.is_deep_colour(stored):
             stored.verify()
             return
         if stored.format == "JPEG":
@@ -96,20 +96,25 @@ def _begin(
 ) -> tuple[int, Callable[[], Decoded]]:
     """From the header, how many pixels decoding will hold, and the function that does it."""
     tags = None if tones.plain_decoding else samples.tiff_tags(stream)
-    if tags and samples.tiff_needs_opencv(tags):
+    if tags and samples.is_deep_tiff(tags):
         width, height = tags[Tiff.IMAGEWIDTH], tags[Tiff.IMAGELENGTH]
         if Image.MAX_IMAGE_PIXELS and width * height > 2 * Image.MAX_IMAGE_PIXELS:
             raise Image.DecompressionBombError
-        return width * height, lambda: _converted(samples.from_opencv(stream, tags), tones)
+        return width * height, lambda: _deep_tiff(stream, tags, tones)
     stored = Image.open(stream, formats=FORMATS)
     whole = stored.width * stored.height
-    if not tones.plain_decoding and samples.needs_opencv(stored):
-        return whole, lambda: _converted(samples.from_opencv(stream, None), tones)
+    if not tones.plain_decoding and samples.is_deep_colour(stored):
+        return whole, lambda: _converted(samples.from_deep_colour(stream), tones)
     if least_side:
         stored.draft(None, (least_side, least_side))
     # A progressive JPEG is buffered at its full size, however small it comes out.
     pixels = whole if stored.info.get("progressive") else stored.width * stored.height
     return pixels, lambda: _converted(stored, tones)
+
+
+def _deep_tiff(stream: IO[bytes], tags: Any, tones: Tones) -> Decoded:
+    stored, turn = samples.from_deep_tiff(stream, tags)
+    return _converted(stored, tones)._replace(turn=turn)
 
 
 def _converted(stored: Samples, tones: Tones) -> Decoded:

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import ExifTags, Image
 from PIL import TiffImagePlugin as Tiff
 
-from unswayed.data.levels import Deep
+from unswayed.data.levels import Deep, MisfitError
 
 LIGHT = 204
 """What is visible of a transparent picture goes on black if its mean grey is above this."""
@@ -25,6 +25,7 @@ _UPRIGHT = {
 }
 _WHITE_IS_ZERO, _RGB = 0, 2
 _UNSIGNED, _FLOAT = 1, 3
+_SEPARATE_PLANES = 2
 
 Samples = Image.Image | Deep
 
@@ -72,17 +73,14 @@ def tiff_tags(stream: IO[bytes]) -> Any:
     return tags
 
 
-def tiff_needs_opencv(tags: Any) -> bool:
-    """Whether Pillow would narrow, wrap or refuse its samples."""
+def is_deep_tiff(tags: Any) -> bool:
+    """Whether it has samples that Pillow may narrow, wrap or refuse."""
     bits, kind = _sample_type(tags)
     photometric = tags.get(Tiff.PHOTOMETRIC_INTERPRETATION, 0)
-    if photometric > _RGB or (bits <= 8 and kind == _UNSIGNED):
-        return False
-    pillows = bits == 12 and tags.get(Tiff.SAMPLESPERPIXEL, 1) == 1
-    return not pillows
+    return photometric <= _RGB and (bits >= 16 or kind != _UNSIGNED)
 
 
-def needs_opencv(stored: Image.Image) -> bool:
+def is_deep_colour(stored: Image.Image) -> bool:
     """Whether it is a PNG or PPM in 16-bit colour, of which Pillow keeps the high byte."""
     arguments = tile[0].args if (tile := getattr(stored, "tile", None)) else None
     if stored.format == "PNG":
@@ -90,15 +88,25 @@ def needs_opencv(stored: Image.Image) -> bool:
     return stored.format == "PPM" and arguments == ("RGB", 65535)
 
 
-def from_opencv(stream: IO[bytes], tags: Any) -> Samples:
+def from_deep_colour(stream: IO[bytes]) -> Samples:
     stream.seek(0)
     array = cv2.imdecode(np.frombuffer(stream.read(), np.uint8), cv2.IMREAD_UNCHANGED)
     if array is None:
         raise ValueError("its samples do not decode")
-    if array.ndim == 3 and array.shape[2] >= 3:
-        array = array[..., [2, 1, 0, 3][: array.shape[2]]]
-    samples = from_array(array)
-    return _positive(samples, tags or {}) if isinstance(samples, Deep) else samples
+    return from_array(array[..., [2, 1, 0, 3][: array.shape[2]]])
+
+
+def from_deep_tiff(stream: IO[bytes], tags: Any) -> tuple[Samples, Image.Transpose | None]:
+    """Through libtiff, as OpenCV scrambles separate planes."""
+    import imagecodecs
+
+    array = imagecodecs.tiff_decode(stream.read(), index=0)
+    if array.ndim == 3 and tags.get(Tiff.PLANAR_CONFIGURATION) == _SEPARATE_PLANES:
+        array = np.moveaxis(array, 0, -1)
+    if array.shape[2:] > (4,):
+        raise MisfitError(f"it has {array.shape[2]} bands. Save one or three of them")
+    samples, turn = from_array(array), _UPRIGHT.get(tags.get(ExifTags.Base.Orientation))
+    return _positive(samples, tags) if isinstance(samples, Deep) else samples, turn
 
 
 def _sample_type(tags: Any) -> tuple[int, int]:

@@ -18,14 +18,14 @@ from unswayed.data.labelled import Labelled, read_labelled
 from unswayed.errors import Interrupted, UnswayedError
 from unswayed.learner import store
 from unswayed.learner.audit import Audit, audit
-from unswayed.learner.export import export
 from unswayed.learner.history import History
 from unswayed.learner.intake import Intake
 from unswayed.learner.lesson import Lesson
 from unswayed.learner.origin import Choices
-from unswayed.learner.predict import Prediction, predict
 from unswayed.learner.state import State
 from unswayed.learner.update import Update
+from unswayed.serving.export import export
+from unswayed.serving.predict import Prediction, predict
 from unswayed.storage import StrPath
 
 

@@ -24,7 +24,7 @@ from unswayed.preprocessing import Preprocessing
 Item = Path | InMemory | UnswayedError
 
 
-class Stream(ResizeCrop):
+class ImageIterator(ResizeCrop):
     """Holds only the few batches that are being decoded. What cannot be read is left blank."""
 
     def __init__(self, inputs: Preprocessing) -> None:

@@ -18,50 +18,14 @@ from torch.nn import functional as F
 from unswayed import storage
 from unswayed.core import Classifier
 from unswayed.errors import UnswayedError
-from unswayed.learner.stream import Stream
-from unswayed.preprocessing import Preprocessing
+from unswayed.serving.framing import OPSET, framing, graph_window
+from unswayed.serving.images import ImageIterator
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-OPSET = 18
-"""The first whose Resize smooths, as Pillow's does."""
 LARGEST_BYTES = 2 * 10**9
 TOLERANCE = 2e-3
-
-# `ResizeCrop`'s arithmetic.
-# Pillow scales one axis at a time, usually across first, and returns to 8 bits in between.
-BICUBIC = 'mode = "cubic", cubic_coeff_a = -0.5, exclude_outside = 1, antialias = 1'
-FRAMING = """
-<ir_version: {ir_version}, opset_import: ["": {opset}]>
-framing (uint8[batch, 3, height, width] images) => (float[batch, 3, {frame}] framed)
-<int64[2] frame = {{{frame}}}, int64[2] cover = {{{cover}}}, int64[2] axes = {{2, 3}},
- int64[2] swap = {{1, 0}}, float half = {{0.5}}, float black = {{0}}, float white = {{255}}>
-{{
-    sides = Shape <start = 2> (images)
-    other_sides = Gather (sides, swap)
-    other_cover = Gather (cover, swap)
-    stretched = Mul (sides, other_cover)
-    in_proportion = Div (stretched, other_sides)
-    scaled_sides = Max (cover, in_proportion)
-    levels = Cast <to = 1> (images)
-    scaled_height, scaled_width = Split <num_outputs = 2> (scaled_sides)
-    widened = Resize <{bicubic}, axes = [3]> (levels, , , scaled_width)
-    widened_whole = Round (widened)
-    widened_levels = Clip (widened_whole, black, white)
-    scaled = Resize <{bicubic}, axes = [2]> (widened_levels, , , scaled_height)
-    spare = Sub (scaled_sides, frame)
-    real_spare = Cast <to = 1> (spare)
-    margin = Mul (real_spare, half)
-    whole_margin = Round (margin)
-    start = Cast <to = 7> (whole_margin)
-    end = Add (start, frame)
-    middle = Slice (scaled, start, end, axes)
-    whole = Round (middle)
-    whole_levels = Clip (whole, black, white)
-    framed = Div (whole_levels, white)
-}}
-"""
 
 
 class Served(nn.Module):
@@ -75,7 +39,7 @@ class Served(nn.Module):
 
 
 def export(classifier: Classifier, out: Path) -> None:
-    """Write `out`, which maps uint8 N×3×H×W `images` to `probabilities` and `logits`."""
+    """Write `out`, which maps N×3×H×W `images` to `probabilities` and `logits`."""
     out = out.expanduser()
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise UnswayedError(
@@ -102,20 +66,6 @@ def export(classifier: Classifier, out: Path) -> None:
             "onnxruntime and onnxscript, or serve the model with `predict`."
         )
     storage.write_bytes(out, content)
-
-
-def framing(inputs: Preprocessing, ir_version: int = 10) -> "ModelProto":
-    import onnx.parser
-
-    frame, cover = (", ".join(map(str, sides)) for sides in (inputs.size, _cover(inputs)))
-    text = FRAMING.format(
-        ir_version=ir_version, opset=OPSET, frame=frame, cover=cover, bicubic=BICUBIC
-    )
-    return onnx.parser.parse_model(text)
-
-
-def _cover(inputs: Preprocessing) -> list[int]:
-    return [round(side / inputs.crop_pct) for side in inputs.size]
 
 
 def _graph(served: Served) -> "ModelProto":
@@ -148,6 +98,7 @@ def _graph(served: Served) -> "ModelProto":
         producer_version="",
     )
     described = {"classes": served.classifier.classes, **inputs.to_json()}
+    described["window"] = graph_window(inputs)
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in described.items()})
     return model
 
@@ -162,11 +113,14 @@ def _agrees(content: bytes, served: Served) -> bool:
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
     inputs, dice = served.classifier.inputs, torch.Generator().manual_seed(0)
-    height, width = _cover(inputs)
-    for count, size in ((1, (height, width + 7)), (3, (height + 10, width))):
+    height, width = inputs.scaled_size
+    slack = {"center": 7, "squash": 0, "border": -min(7, height - 1, width - 1)}[inputs.crop_mode]
+    for count, size in ((1, (height, width + slack)), (3, (height + slack, width))):
         patches = torch.rand(count, 3, 6, 6, generator=dice)
         images = (255 * F.interpolate(patches, size, mode="bilinear")).byte()
-        ((_, framed),) = Stream(inputs).batches(images, count)
+        ((_, framed),) = ImageIterator(inputs).batches(images, count)
+        if window := graph_window(inputs):
+            images = (window[0] + images.double() / 255 * (window[1] - window[0])).float()
         answers = session.run(None, {"images": images.numpy()})
         for answer, expected in zip(map(torch.from_numpy, answers), served(framed), strict=True):
             if answer.shape != expected.shape or not answer.allclose(

@@ -11,7 +11,7 @@ import torch
 from unswayed.core import Classifier, Hardware
 from unswayed.errors import UnswayedError
 from unswayed.evaluation.predictor import Predictor
-from unswayed.learner.stream import Stream
+from unswayed.serving.images import ImageIterator
 
 CLOSE_CALL = 0.5
 """A lead in logits, a few times what bfloat16's rounding has been seen to move them."""
@@ -45,7 +45,7 @@ def predict(
         hardware.place(classifier)
     careful = Predictor(lambda images: classifier(images).logits, replace(hardware, bfloat16=False))
     predictor = careful if exact else replace(careful, hardware=hardware)
-    stream = Stream(classifier.inputs)
+    stream = ImageIterator(classifier.inputs)
     for sources, images in stream.batches(inputs, predictor.batch_size(stream.size)):
         logits = torch.cat(list(predictor.scores([images]))).cpu()
         contenders = (logits > logits.amax(1, keepdim=True) - CLOSE_CALL).sum(1)

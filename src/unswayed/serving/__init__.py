@@ -1,0 +1,1 @@
+"""Putting a model to use: labelling images, and exporting it."""
