@@ -14,6 +14,15 @@ Model = Annotated[Path, arg(metavar="MODEL")]
 Scale = Annotated[str | None, arg(metavar="{smoke,small,paper}")]
 ConfigFile = Annotated[Path | None, arg(metavar="FILE.toml")]
 Assignments = Annotated[list[str], UseAppendAction, arg(name="set", metavar="TABLE.NAME=VALUE")]
+Columns = Annotated[list[str], UseAppendAction, arg(name="column", metavar="ROLE=HEADING")]
+
+
+def read_columns(columns: list[str]) -> dict[str, str]:
+    """The heading of each role that --column names."""
+    pairs = [column.partition("=") for column in columns]
+    if not all(role and heading for role, _, heading in pairs):
+        raise UnswayedError("--column takes ROLE=HEADING, such as label=choice.")
+    return {role.strip(): heading.strip() for role, _, heading in pairs}
 
 
 def read_settings(config: Path | None, assignments: list[str]) -> dict[str, Any]:
