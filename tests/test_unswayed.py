@@ -20,7 +20,7 @@ from unswayed.methods.parts.shortcut import FLOOR, Shortcut, Verdict
 from unswayed.methods.unswayed import Unswayed
 from unswayed.training import Trainer, loop
 from unswayed.transforms.perturb import filtered, perturb, warped
-from unswayed.transforms.recolour import colour_transfer
+from unswayed.transforms.recolour import palette_transfer
 
 TINTS = torch.tensor([[90, 0, 0], [0, 90, 0], [0, 0, 90], [60, 60, 0]])
 LABELS = torch.arange(200) % 4
@@ -97,7 +97,7 @@ def test_recolouring_puts_a_shape_in_its_donors_two_colours():
     stripes = (torch.arange(8) % 2 == 0).expand(8, 8)
     colours = [0.9, 0.8, 0.7], [0.0, 0.1, 0.6]
     image, donor = painted(stripes, [1.0, 1, 1], [0.8, 0, 0]), painted(stripes.T, *colours)
-    assert_close(colour_transfer(image, donor), painted(stripes, *colours), atol=2e-3, rtol=0)
+    assert_close(palette_transfer(image, donor), painted(stripes, *colours), atol=2e-3, rtol=0)
 
 
 def test_the_probe_sees_colour_and_is_blind_to_position():

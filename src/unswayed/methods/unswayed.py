@@ -36,7 +36,7 @@ from unswayed.methods.parts.exemplars import Exemplars
 from unswayed.methods.parts.shortcut import Shortcut
 from unswayed.networks.heads import CosineHead
 from unswayed.storage import Json
-from unswayed.transforms.recolour import colour_transfer
+from unswayed.transforms.recolour import palette_transfer
 
 PERTURBED = 0.5
 FROM_SCRATCH = {
@@ -128,7 +128,7 @@ class Unswayed(Method):
     def recolouring_step(self, batch: Batch, step: Step) -> None:
         """Batches are shuffled, so their first rows are a random share."""
         images, count = batch.images / 255, round(self.config.recolouring * len(batch.labels))
-        images[:count] = colour_transfer(images[:count], images.roll(1, dims=0)[:count])
+        images[:count] = palette_transfer(images[:count], images.roll(1, dims=0)[:count])
         self.step(batch._replace(images=(255 * images).round().byte()), step)
 
     def step(self, batch: Batch, step: Step) -> None:

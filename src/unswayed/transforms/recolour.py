@@ -23,7 +23,7 @@ def palette(images: Tensor) -> Palette:
     return Palette(mean, ramp, shade, centred - ramp * shade)
 
 
-def colour_transfer(images: Tensor, donors: Tensor) -> Tensor:
+def palette_transfer(images: Tensor, donors: Tensor) -> Tensor:
     """Each image in its donor's mean colour, contrast and ramp of colour from dark to light."""
     own, donated = palette(images), palette(donors)
     contrast, new_contrast = (p.ramp.norm(dim=1, keepdim=True) + 0.02 for p in (own, donated))
