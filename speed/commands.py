@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from speed.timing import UNSWAYED, cost, head, row
-from unswayed.evaluation.audit import passes
+from unswayed.audit.measures import passes
 
 CLASSES = 10
 PHOTOS = {"300 of 12 megapixels": (300, 4000), "1,000 thumbnails": (1000, 160)}

@@ -40,12 +40,13 @@ def audit(
         skip_unreadable: Leave out images that cannot be read, and say which.
         device: auto, cpu, mps, cuda or cuda:N.
     """
+    from unswayed.audit import audit
     from unswayed.core import Hardware
-    from unswayed.learner.audit import audit
     from unswayed.learner.store import learned_digests, open_model
+    from unswayed.model import TorchModel
 
     result = audit(
-        open_model(model), data, out, Hardware.choose(device),
+        TorchModel(open_model(model), Hardware.choose(device)), data, out,
         min_accuracy=min_accuracy, min_class_accuracy=min_class_accuracy,
         min_group_accuracy=min_group_accuracy, max_corruption_error=max_corruption_error,
         max_shortcuts=max_shortcuts, sample=sample, learned=learned_digests(model),

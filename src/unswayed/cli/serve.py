@@ -33,6 +33,7 @@ def predict(
         raise UnswayedError("There is nothing to label. Name image files or folders after MODEL.")
     from unswayed.core import Hardware
     from unswayed.learner.store import open_model
+    from unswayed.model import TorchModel
     from unswayed.serving.predict import predict
 
     status = 0
@@ -42,8 +43,9 @@ def predict(
         status = 2
         print(f"unswayed: {printable(error)}", file=sys.stderr)
 
-    hardware = Hardware.choose(device)
-    for path, label, confidence in predict(open_model(model), files, hardware, unreadable, exact):
+    for path, label, confidence in predict(
+        TorchModel(open_model(model), Hardware.choose(device), exact), files, unreadable
+    ):
         if as_json:
             found = {"path": str(path), "label": label, "confidence": round(confidence, 6)}
             print(json.dumps(found), flush=True)
@@ -59,8 +61,8 @@ def export(model: Model, /, out: Path = Path("model.onnx")) -> None:
         model: The folder of a model or a run.
         out: The file to write.
     """
-    from unswayed.learner.store import open_model
+    from unswayed.learner.store import open_model as load_classifier
     from unswayed.serving.export import export
 
-    export(open_model(model), out)
+    export(load_classifier(model), out)
     print(f"Wrote {printable(out)}. It agrees with the model in ONNX Runtime.")

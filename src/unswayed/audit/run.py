@@ -1,10 +1,10 @@
 """`audit`: how accurate and robust a model is on labelled images, and what it leans on."""
 
-import copy
 import math
 import os
 import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,19 +13,18 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from unswayed.core import Hardware
+from unswayed.audit import measures as measure
+from unswayed.audit import probes
+from unswayed.audit.findings import findings
+from unswayed.audit.page import check_destination, write_audit
+from unswayed.audit.thresholds import Thresholds
 from unswayed.data.examples import Examples
 from unswayed.data.labelled import Labelled, match_classes, read_labelled
 from unswayed.data.resize_crop import CACHE_BYTES
 from unswayed.errors import UnswayedError
-from unswayed.evaluation import audit as measure
-from unswayed.evaluation import probes
 from unswayed.evaluation.metrics import accuracy
 from unswayed.evaluation.predictor import Predictor
-from unswayed.learner.thresholds import Thresholds
-from unswayed.networks.classifier import Classifier
-from unswayed.report.audits.findings import findings
-from unswayed.report.audits.page import check_destination, write_audit
+from unswayed.model import Model
 from unswayed.storage import Json
 from unswayed.training.progress import Progress
 from unswayed.transforms.shapeless import SHAPELESS
@@ -54,10 +53,9 @@ class Audit:
 
 
 def audit(
-    classifier: Classifier,
+    model: Model,
     data: Path | Dataset[Any],
     out: Path,
-    hardware: Hardware,
     *,
     min_accuracy: float | None = None,
     min_class_accuracy: float | None = None,
@@ -67,6 +65,7 @@ def audit(
     sample: int = 320,
     learned: Tensor | None = None,
     skip_unreadable: bool = False,
+    columns: Mapping[str, str] | None = None,
     quiet: bool = False,
 ) -> Audit:
     """Write audit.html and audit.json in the folder `out`. `classifier` is left as it is.
@@ -81,8 +80,8 @@ def audit(
     if not isinstance(sample, int) or sample < 1:
         raise UnswayedError(f"--sample is a number of images, such as 320, not {sample!r}.")
     check_destination(out)
-    inputs, classes = classifier.inputs, classifier.classes
-    labelled = read_labelled(data, inputs, skip_unreadable, learning=False)
+    inputs, classes, hardware = model.preprocessing, model.classes, model.hardware
+    labelled = read_labelled(data, inputs, skip_unreadable, columns, learning=False)
     examples, about = _audited(labelled, classes, learned)
     if min_group_accuracy is not None and examples.groups is None:
         raise UnswayedError(
@@ -90,7 +89,7 @@ def audit(
         )
 
     progress = Progress(Path(os.devnull), quiet)
-    predictor = _predictor(classifier, hardware, progress, measure.passes(len(examples), sample))
+    predictor = _predictor(model, progress, measure.passes(len(examples), sample))
     with progress.shown(), hardware.repeatable():
         answered = measure.Answered(examples, predictor.labels(predictor.batches(examples)))
         order = probes.balanced_order(examples.labels)
@@ -158,20 +157,17 @@ def _decoded(sample: measure.Answered) -> measure.Answered:
     return replace(sample, examples=Examples.of(examples.images(), examples.labels))
 
 
-def _predictor(
-    classifier: Classifier, hardware: Hardware, progress: Progress, total: int
-) -> Predictor:
+def _predictor(model: Model, progress: Progress, total: int) -> Predictor:
     """Runs a copy of `classifier`, and shows its way through `total` images."""
-    model, done = copy.deepcopy(classifier).eval(), 0
-    hardware.place(model)
+    done = 0
 
     def predict(images: Tensor) -> Tensor:
         nonlocal done
         progress.advance("Auditing", done / total)
         done += len(images)
-        return model(images).logits
+        return model.logits(images, rough=True)
 
-    return Predictor(predict, hardware)
+    return Predictor(predict, model.hardware)
 
 
 def _versions(shown: Examples) -> dict[str, Tensor]:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from unswayed.audit import probes
 from unswayed.data.examples import Examples
 from unswayed.data.robustness import SEVERITIES
-from unswayed.evaluation import probes
-from unswayed.evaluation.intervals import RISK, Estimate, agreement, by_part, share
+from unswayed.evaluation.intervals import ALPHA, Estimate, by_part, cohen_kappa, wilson_interval
 from unswayed.evaluation.metrics import accuracy
 from unswayed.evaluation.predictor import Predictor
 from unswayed.evaluation.robustness import generated_errors, mean_error
@@ -62,7 +62,7 @@ def accuracies(answered: Answered, classes: Sequence[str], groups: Sequence[str]
         return [(value, part.accuracy._asdict() | {"weak": part.weak}) for value, part in found]
 
     record: Json = {
-        "accuracy": share(int(hits.sum()), len(hits))._asdict(),
+        "accuracy": wilson_interval(int(hits.sum()), len(hits))._asdict(),
         "classes": [{"class": classes[label]} | part for label, part in parts(examples.labels)],
         "groups": [],
         "classes_in_groups": [],
@@ -90,12 +90,14 @@ def reliance(predictor: Predictor, sample: Answered, version: str) -> Json:
     """
     alone = predictor.labels(probes.shapeless(sample.examples, version))
     record: Json = {"accuracy": accuracy(alone == sample.examples.labels)}
-    kept = agreement(sample.answers, alone)
+    kept = cohen_kappa(sample.answers, alone)
     if kept is None:
         return record | {"reliance": None, "sway": None, "verdict": "undecided"}
     donors = sample[probes.donors_for(sample.answers)]
     swapped = probes.swapped(sample.examples, donors.examples, version, predictor.hardware.device)
-    sway = share(int((predictor.labels(swapped) == donors.answers).sum()), len(alone), RISK)
+    sway = wilson_interval(
+        int((predictor.labels(swapped) == donors.answers).sum()), len(alone), ALPHA
+    )
     estimates = {"reliance": kept._asdict(), "sway": sway._asdict()}
     return record | estimates | {"verdict": verdict(kept, sway)}
 
@@ -125,7 +127,9 @@ def cue_conflict(predictor: Predictor, shapes: Examples) -> Json | None:
         "shape": shape,
         "texture": texture,
         "neither": len(shapes) - shape - texture,
-        "shape_bias": share(shape, shape + texture)._asdict() if shape + texture else None,
+        "shape_bias": wilson_interval(shape, shape + texture)._asdict()
+        if shape + texture
+        else None,
         "strength": style_strength(shapes.source.size),
     }
 

@@ -9,9 +9,9 @@ from PIL import Image
 from torch import Tensor
 
 from unswayed import storage
+from unswayed.audit import findings, measures
 from unswayed.errors import UnswayedError
-from unswayed.evaluation import audit, intervals
-from unswayed.report.audits import findings
+from unswayed.evaluation import intervals
 from unswayed.report.page import embedded, render
 
 PAGE, RECORD = "audit.html", "audit.json"
@@ -39,7 +39,7 @@ def write_audit(
     """`versions` shows what each probe does, and `mistaken` has images for each confusion."""
     page = render(
         "audit.html", record=record, versions=versions, mistaken=mistaken, generator=GENERATOR,
-        words=findings, audit=audit, intervals=intervals, thumbnail=_thumbnail,
+        words=findings, audit=measures, intervals=intervals, thumbnail=_thumbnail,
     )  # fmt: skip
     check_destination(folder)
     storage.write_bytes(folder / PAGE, page)

@@ -2,9 +2,9 @@
 
 from dataclasses import asdict, dataclass
 
+from unswayed.audit.findings import option, part_name
+from unswayed.audit.measures import shortcuts
 from unswayed.errors import UnswayedError
-from unswayed.evaluation.audit import shortcuts
-from unswayed.report.audits.findings import option, part_name
 from unswayed.storage import Json
 
 

@@ -1,1 +1,0 @@
-"""What `unswayed audit` writes."""
