@@ -12,11 +12,12 @@ import pytest
 import unswayed
 from results.pages import PAGES, ROOT, regenerated
 from results.papers import SHORT
-from unswayed import UnswayedError
 from unswayed.catalog import METHODS
 from unswayed.cli import main
 from unswayed.experiment.reproduce.table import Table
+from unswayed.networks.downloads import DownloadError
 from unswayed.networks.named import DEFAULT_BACKBONE, new_classifier
+from unswayed.preprocessing import Overrides
 
 
 def blocks(page, language):
@@ -39,8 +40,8 @@ def test_the_guide_to_running(tmp_path, monkeypatch):
 
 def test_the_tutorial_and_the_learner_snippet(tmp_path, monkeypatch, capsys):
     try:
-        new_classifier(DEFAULT_BACKBONE, 28)
-    except UnswayedError as error:
+        new_classifier(DEFAULT_BACKBONE, Overrides(size=28))
+    except DownloadError as error:
         pytest.skip(str(error))
     monkeypatch.chdir(tmp_path)
     exec(blocks("tutorial.md", "python")[0], {})

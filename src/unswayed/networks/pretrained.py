@@ -1,11 +1,18 @@
 """Backbones that start from published weights."""
 
+from typing import Any
+
 import timm
 import torchvision
-from torch import nn
+from timm.models.deit import VisionTransformerDistilled
+from timm.models.pit import PoolingVisionTransformer
+from torch import Tensor, nn
 
 from unswayed.networks.backbone import Backbone
-from unswayed.networks.zoo import Architecture, Size, Timm
+from unswayed.networks.zoo import BOTH_TOKENS, Architecture, Size, Timm, pooling
+
+TOKEN_DISTILLED = (VisionTransformerDistilled, PoolingVisionTransformer)
+"""Their distillation head reads a token of its own."""
 
 
 class Published(Backbone):
@@ -14,14 +21,36 @@ class Published(Backbone):
     def __init__(
         self, architecture: Architecture, size: Size, trained: nn.Module | None = None
     ) -> None:
-        super().__init__(_blocks(architecture.untrained(size) if trained is None else trained))
+        model = architecture.untrained(size) if trained is None else trained
+        super().__init__(_blocks(model, architecture))
+        if is_resnet(model) and pooling(model) not in (None, "avg"):
+            self.neck = nn.Sequential(model.get_submodule("global_pool"))
         self.architecture, self.size = architecture, size
         self.fetches = trained is None and architecture.has_weights
         self.pretrained = trained is not None or self.fetches
 
     def initialise(self) -> None:
         if self.fetches:
-            self.blocks.load_state_dict(_blocks(self.architecture.trained(self.size)).state_dict())
+            model = self.architecture.trained(self.size)
+            self.blocks.load_state_dict(_blocks(model, self.architecture).state_dict())
+
+
+class Grey(nn.Module):
+    """RGB to one channel, by the weights of Pillow's mode L."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return 0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]
+
+
+class BothTokens(nn.Module):
+    """A distilled transformer's class and distillation tokens, side by side."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model: Any = model
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model.forward_features(images)[:, :2].flatten(1)
 
 
 RESNET18 = Timm("resnet18.a1_in1k")
@@ -32,9 +61,17 @@ def resnet18() -> Backbone:
     return Published(RESNET18, RESNET18.inputs.size)
 
 
-def _blocks(model: nn.Module) -> nn.Sequential:
+def is_resnet(model: nn.Module) -> bool:
+    return type(model) in (timm.models.ResNet, torchvision.models.ResNet)
+
+
+def _blocks(model: nn.Module, architecture: Architecture) -> nn.Sequential:
     """Of a ResNet, the stem with the first stage, then the other three. Others stay whole."""
-    if type(model) not in (timm.models.ResNet, torchvision.models.ResNet):
-        return nn.Sequential(model)
-    layers = list(model.children())
-    return nn.Sequential(nn.Sequential(*layers[:-5]), *layers[-5:-2])
+    if is_resnet(model):
+        layers = list(model.children())
+        blocks = [nn.Sequential(*layers[:-5]), *layers[-5:-2]]
+    else:
+        blocks = [BothTokens(model) if architecture.arguments.get(BOTH_TOKENS) else model]
+    if architecture.arguments.get("in_chans") == 1:
+        blocks[0] = nn.Sequential(Grey(), blocks[0])
+    return nn.Sequential(*blocks)
