@@ -16,6 +16,7 @@ from unswayed.core import Hardware
 from unswayed.data.examples import Examples
 from unswayed.data.files import ImageFiles
 from unswayed.errors import UnswayedError
+from unswayed.model import TorchModel
 from unswayed.networks.backbone import Backbone
 from unswayed.networks.classifier import Classifier
 from unswayed.networks.named import build_classifier
@@ -27,13 +28,18 @@ CPU = Hardware.choose("cpu", "float32")
 COLOURS = ("red", "lime", "blue")
 
 
+class ByChannel:
+    """A `Model` that is no torch module. Its logits are the mean of each channel, from -1 to 1."""
+
+    classes, preprocessing, hardware = COLOURS, Preprocessing((96, 96), crop_pct=0.75), CPU
+
+    def logits(self, images, rough=False):
+        return torch.from_numpy(images.numpy().mean((2, 3)) / 127.5 - 1).float()
+
+
 @pytest.fixture
 def colours():
-    """Its logits are the mean of each channel, from -1 to 1."""
-    classifier = Classifier(Backbone([nn.Identity()]), Preprocessing((96, 96), crop_pct=0.75))
-    classifier.grow(COLOURS)
-    classifier.head.load_state_dict({"weight": torch.eye(3), "bias": torch.zeros(3)})
-    return classifier.eval()
+    return ByChannel()
 
 
 @pytest.fixture
@@ -59,10 +65,25 @@ def test_close_calls_are_settled_in_float32():
     classifier.head.load_state_dict({"weight": 5 * torch.eye(2), "bias": torch.zeros(2)})
     images = torch.tensor([[255, 0, 0], [0, 0, 255]]).byte().view(2, 3, 1, 1)
     fast = Hardware(CPU.device, bfloat16=True)
-    (close, clear), exact = (list(predict(classifier, images, fast, exact=e)) for e in (0, 1))
+    models = [TorchModel(classifier, fast, exact) for exact in (False, True)]
+    (close, clear), exact = (list(predict(model, images)) for model in models)
     assert (close.label, clear.label) == ("b", "a")
     assert exact[1].confidence == pytest.approx(1 / (1 + np.exp(-1.5)), abs=1e-6)
     assert 1e-4 < abs(clear.confidence - exact[1].confidence) < 1e-2
+    assert models[0].logits(images, rough=True)[0].tolist() == [5, 5]
+
+
+@pytest.mark.parametrize("training", ["whole", "part"])
+def test_the_callers_module_is_left_as_it_is(training):
+    norm = nn.BatchNorm2d(3)
+    classifier = Classifier(Backbone([norm]), Preprocessing((4, 4)))
+    classifier.grow("ab")
+    images = torch.full((2, 3, 4, 4), 255, dtype=torch.uint8)
+    expected = classifier.eval()(images).logits
+    (classifier if training == "whole" else norm).train()
+    assert TorchModel(classifier, CPU).logits(images).allclose(expected)
+    assert norm.training
+    assert not norm.running_mean.any()
 
 
 def test_files_and_folders_are_labelled_in_order(colours, tmp_path):
@@ -70,7 +91,7 @@ def test_files_and_folders_are_labelled_in_order(colours, tmp_path):
     (tmp_path / "in/README").touch()
     (tmp_path / "in/._0.png").touch()
     single = paint(tmp_path / "no-suffix", "lime")
-    found = list(predict(colours, [tmp_path / "in", str(single)], CPU))
+    found = list(predict(colours, [tmp_path / "in", str(single)]))
     assert [p.path for p in found] == [*files, single]
     assert [p.label for p in found] == [COLOURS[n % 3] for n in range(41)]
     assert found[0].confidence == pytest.approx(np.e / (np.e + 2 / np.e), abs=1e-5)
@@ -83,7 +104,7 @@ def test_no_picture_in_a_folder_is_passed_over_in_silence(colours, tmp_path):
     (tmp_path / "f.txt").write_text("Notes")
     (tmp_path / "g.jpg").symlink_to("g.jpg")
     faults = []
-    found = [(p.path.name, p.label) for p in predict(colours, tmp_path, CPU, faults.append)]
+    found = [(p.path.name, p.label) for p in predict(colours, tmp_path, faults.append)]
     assert found == [(name, "red") for name in list(kinds)[:4]]
     for name, fault in zip(("e.nef", "g.jpg"), faults, strict=True):
         assert name in str(fault)
@@ -96,10 +117,10 @@ def test_every_kind_of_input_is_framed_as_in_learning(colours, tmp_path):
     turned[274] = 6
     Image.fromarray(np.rot90(pixels)).save(path := tmp_path / "a.png", exif=turned)
     framed = Examples.of(ImageFiles([path], 96, crop_pct=0.75), torch.zeros(1)).images()
-    expected = colours(framed).logits.softmax(1).max().item()
+    expected = colours.logits(framed).softmax(1).max().item()
     tensor = torch.from_numpy(pixels).permute(2, 0, 1)
-    for given in (path, Image.open(path), tensor, tensor[None], [tensor / 255]):
-        (found,) = predict(colours, given, CPU)
+    for given in (path, Image.open(path), pixels, tensor, tensor[None], [tensor / 255]):
+        (found,) = predict(colours, given)
         assert found.confidence == pytest.approx(expected, abs=1e-6)
         assert found.path == (path if given is path else None)
 
@@ -107,18 +128,18 @@ def test_every_kind_of_input_is_framed_as_in_learning(colours, tmp_path):
 def test_an_endless_stream_is_read_only_a_little_ahead(colours):
     counter = itertools.count()
     endless = (Image.new("RGB", (4, 4), "blue") for _ in counter)
-    assert {p.label for p in itertools.islice(predict(colours, endless, CPU), 100)} == {"blue"}
+    assert {p.label for p in itertools.islice(predict(colours, endless), 100)} == {"blue"}
     assert next(counter) < 150
 
 
 @pytest.mark.parametrize("wrong", [3, b"bytes", torch.zeros(2, 8, 8, 3), -torch.ones(3, 4, 4)])
 def test_what_is_no_image_is_refused(colours, wrong):
     with pytest.raises(UnswayedError, match="Cannot label"):
-        list(predict(colours, wrong, CPU))
+        list(predict(colours, wrong))
 
 
 def test_python_raises_at_an_unreadable_file(colours, tmp_path):
-    found = predict(colours, [paint(tmp_path / "a.png"), tmp_path / "gone.png"], CPU)
+    found = predict(colours, [paint(tmp_path / "a.png"), tmp_path / "gone.png"])
     assert next(found).label == "red"
     with pytest.raises(UnswayedError, match=r"gone\.png"):
         next(found)

@@ -1,30 +1,23 @@
-"""An audit's record in plain sentences, the gravest first."""
+"""An audit's results in plain sentences, the gravest first."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from statistics import fmean
 from typing import NamedTuple
 
+from unswayed.audit.measures import Measurements
+from unswayed.audit.thresholds import Check
+from unswayed.audit.wording import CUES, cell_name, images, option, quoted, span
 from unswayed.errors import listing
-from unswayed.storage import Json
 
-
-class Cue(NamedTuple):
-    title: str
-    subject: str
-    alone: str
-    swapped: str
-
-
-CUES = {
-    "colours": Cue("Colours only", "colour", "shuffled pixels", "colours"),
-    "patches": Cue("Patches shuffled", "fine texture or colour", "shuffled patches", "style"),
-    "border": Cue("Border only", "the background", "the border", "surroundings"),
+LEANINGS = {
+    ("shortcut", True): "The model leans on {}",
+    ("partial", True): "The model draws on {}, though not enough to flag",
+    ("partial", False): "The model draws on {}, and this sample does not settle how much",
+    ("undecided", True): "The model may draw on {}, though not enough to flag",
+    ("undecided", False): "This sample does not settle whether the model leans on {}",
 }
-VERDICTS = {
-    "shortcut": "The model leans on {}",
-    "partial": "The model draws on {}, though not enough to flag",
-    "undecided": "This sample does not settle whether the model leans on {}",
-}
+"""By a probe's verdict, and whether it is settled."""
 
 
 class Finding(NamedTuple):
@@ -32,106 +25,103 @@ class Finding(NamedTuple):
     warning: bool = False
 
 
-def findings(record: Json) -> list[Finding]:
-    sections = (_thresholds, _learned, _reliance, _accuracy, _coverage, _cues, _corruptions)
-    found = [finding for section in sections for finding in section(record)]
-    return sorted(found, key=lambda finding: not finding.warning)
+def findings(found: Measurements, checks: Mapping[str, Check]) -> list[Finding]:
+    sections = (_learned, _reliance, _accuracy, _coverage, _cue_conflict, _corruptions)
+    every = [*_failures(checks), *(finding for section in sections for finding in section(found))]
+    return sorted(every, key=lambda finding: not finding.warning)
 
 
-def span(estimate: Json) -> str:
-    return f"{round(estimate['low'])} to {round(estimate['high'])}"
+def _failures(checks: Mapping[str, Check]) -> Iterator[Finding]:
+    failing = defaultdict(list)
+    for name, check in checks.items():
+        for reason in check.reasons:
+            failing[reason].append(f"{option(name)} {check.limit:g}")
+    for reason, options in failing.items():
+        yield Finding(f"The audit fails {' and '.join(options)}: {reason}", True)
 
 
-def option(threshold: str) -> str:
-    return "--" + threshold.replace("_", "-")
-
-
-def part_name(part: Json) -> str:
-    return " in ".join(f"{kind} “{part[kind]}”" for kind in ("class", "group") if kind in part)
-
-
-def _images(count: int) -> str:
-    return f"{count:,} image{'s' * (count != 1)}"
-
-
-def _thresholds(record: Json) -> Iterator[Finding]:
-    for name, check in record["thresholds"].items():
-        if not check["passed"]:
-            limit, value = f"{option(name)} {check['limit']:g}", f"{check['value']:.4g}"
-            yield Finding(f"The audit fails {limit}: {check['measure']} is {value}.", True)
-
-
-def _learned(record: Json) -> Iterator[Finding]:
-    data = record["data"]
-    if data["learned"]:
+def _learned(found: Measurements) -> Iterator[Finding]:
+    if learned := found.coverage.learned:
         yield Finding(
-            f"The model was trained on {data['learned']:,} of the {_images(data['images'])} "
+            f"The model was trained on {learned:,} of the {images(found.coverage.images)} "
             "audited, so these figures flatter it. Audit it on images that it has not seen.",
             True,
         )
 
 
-def _reliance(record: Json) -> Iterator[Finding]:
-    probes = {CUES[name]: probe for name, probe in record["shape_absent"].items()}
-    if not all(probe["reliance"] for probe in probes.values()):
-        yield Finding("Shortcuts were not measured: every sampled image gets the same answer.")
-        return
-    for cue, probe in probes.items():
-        if probe["verdict"] in VERDICTS:
+def _reliance(found: Measurements) -> Iterator[Finding]:
+    clear = []
+    for name, probe in found.probes.items():
+        if probe.reliance is None or probe.sway is None:
+            yield Finding("Shortcuts were not measured: every sampled image gets the same answer.")
+            return
+        cue = CUES[name]
+        if probe.verdict == "clear":
+            clear.append(cue.subject)
+        else:
             yield Finding(
-                f"{VERDICTS[probe['verdict']].format(cue.subject)}. From {cue.alone} alone it "
-                f"repeats {max(0, round(probe['reliance']['value']))}% of its answers beyond "
+                f"{LEANINGS[probe.verdict, probe.settled].format(cue.subject)}. From {cue.alone} "
+                f"alone it repeats {max(0, round(probe.reliance.value))}% of its answers beyond "
                 f"chance, and given another class's {cue.swapped} it names that class "
-                f"{probe['sway']['value']:.0f}% of the time.",
-                probe["verdict"] == "shortcut",
+                f"{probe.sway.value:.0f}% of the time.",
+                probe.verdict == "shortcut",
             )
-    if clear := [cue.subject for cue, probe in probes.items() if probe["verdict"] == "clear"]:
+    if clear:
         yield Finding(f"No shortcut was found in: {'; '.join(clear)}.")
 
 
-def _accuracy(record: Json) -> Iterator[Finding]:
-    overall, data = record["accuracy"], record["data"]
-    split = " of the data's own validation or test split" if data["held_out_only"] else ""
-    images = _images(data["images"]) + split
-    yield Finding(f"Accuracy is {overall['value']:.1f}% ({span(overall)}) on {images}.")
-    for key in ("classes", "groups", "classes_in_groups"):
-        if weak := sorted((p for p in record[key] if p["weak"]), key=lambda p: p["value"]):
-            named = [f"{part_name(p)} ({p['value']:.0f}% of {p['images']:,})" for p in weak]
+def _accuracy(found: Measurements) -> Iterator[Finding]:
+    accuracies, overall = found.accuracies, found.accuracies.overall
+    split = " of the data's own validation or test split" if found.coverage.held_out_only else ""
+    audited = images(overall.images) + split
+    yield Finding(f"Accuracy is {overall.value:.1f}% ({span(overall)}) on {audited}.")
+    for parts in (accuracies.classes, accuracies.groups, accuracies.classes_in_groups):
+        weak = {cell: part.accuracy for cell, part in parts.items() if part.weak}
+        if named := [
+            f"{cell_name(cell)} ({estimate.value:.0f}% of {estimate.images:,})"
+            for cell, estimate in sorted(weak.items(), key=lambda item: item[1].value)
+        ]:
             yield Finding(f"Accuracy is well below the rest for {listing(named)}.", True)
-    for worst in record["confusions"][:1]:
+    for worst in found.confusions[:1]:
         yield Finding(
-            f"The commonest mistake is to take “{worst['class']}” for “{worst['answer']}”, "
-            f"on {_images(worst['images'])}."
+            f"The commonest mistake is to take “{worst.label}” for “{worst.answer}”, "
+            f"on {images(worst.images)}."
         )
 
 
-def _coverage(record: Json) -> Iterator[Finding]:
-    data = record["data"]
-    if unknown := [f"“{name}”" for name in data["unknown_classes"]]:
-        left_out = _images(sum(data["unknown_classes"].values()))
+def _coverage(found: Measurements) -> Iterator[Finding]:
+    coverage = found.coverage
+    if unknown := coverage.unknown_classes:
+        left_out = images(sum(unknown.values()))
         yield Finding(
-            f"The model has no class {listing(unknown)}, so the audit leaves out {left_out}.", True
+            f"The model has no class {quoted(unknown)}, so the audit leaves out {left_out}.", True
         )
-    if absent := [f"“{name}”" for name in data["absent_classes"]]:
-        yield Finding(f"Not measured, for lack of images: the model's {listing(absent)}.")
+    if coverage.skipped:
+        yield Finding(f"The audit leaves out {images(coverage.skipped)} as unreadable.", True)
+    for whose, absent in (
+        ("the model's", coverage.absent_classes),
+        ("the group", coverage.absent_groups),
+    ):
+        if absent:
+            yield Finding(f"Not measured, for lack of images: {whose} {quoted(absent)}.", True)
 
 
-def _cues(record: Json) -> Iterator[Finding]:
-    if conflict := record["cue_conflict"]:
+def _cue_conflict(found: Measurements) -> Iterator[Finding]:
+    if conflict := found.cue_conflict:
         yield Finding(
             "Given the shape of one class in the colours and texture of another, the model "
-            f"follows the shape on {_images(conflict['shape'])}, the texture on "
-            f"{conflict['texture']:,} and neither on {conflict['neither']:,}."
+            f"follows the shape on {images(conflict.shape)}, the texture on "
+            f"{conflict.texture:,} and neither on {conflict.neither:,}."
         )
 
 
-def _corruptions(record: Json) -> Iterator[Finding]:
-    grid = record["corruptions"]
-    worst = max(grid["errors"], key=lambda name: fmean(grid["errors"][name]))
+def _corruptions(found: Measurements) -> Iterator[Finding]:
+    grid = found.corruptions
+    worst = max(grid.errors, key=lambda name: fmean(grid.errors[name]))
     text = (
-        f"On {_images(grid['images'])}, error is {grid['clean_error']:.0f}% when clean and "
-        f"{grid['mean_error']:.0f}% over the common corruptions."
+        f"On {images(grid.images)}, error is {grid.clean_error:.0f}% when clean and "
+        f"{grid.mean_error:.0f}% over the common corruptions."
     )
-    if highest := fmean(grid["errors"][worst]):
+    if highest := fmean(grid.errors[worst]):
         text += f" It is highest under {worst.replace('_', ' ')}, at {highest:.0f}%."
     yield Finding(text)

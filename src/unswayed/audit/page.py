@@ -2,17 +2,21 @@
 
 import io
 import tempfile
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import torch
 from PIL import Image
 from torch import Tensor
 
 from unswayed import storage
-from unswayed.audit import findings, measures
+from unswayed.audit import probes, shortcuts, wording
+from unswayed.audit.findings import findings
+from unswayed.audit.result import Audit
+from unswayed.data.examples import Examples
 from unswayed.errors import UnswayedError
 from unswayed.evaluation import intervals
 from unswayed.report.page import embedded, render
+from unswayed.transforms.shapeless import SHAPELESS
 
 PAGE, RECORD = "audit.html", "audit.json"
 GENERATOR = "Unswayed audit"
@@ -33,18 +37,26 @@ def check_destination(folder: Path) -> None:
                     )
 
 
-def write_audit(
-    folder: Path, record: storage.Json, versions: Mapping[str, Tensor], mistaken: Sequence[Tensor]
-) -> Path:
-    """`versions` shows what each probe does, and `mistaken` has images for each confusion."""
+def write_audit(audit: Audit) -> None:
+    found, folder = audit.measurements, audit.report.parent
     page = render(
-        "audit.html", record=record, versions=versions, mistaken=mistaken, generator=GENERATOR,
-        words=findings, audit=measures, intervals=intervals, thumbnail=_thumbnail,
+        "audit.html", audit=audit, found=found, findings=findings(found, audit.checks),
+        versions=_versions(found.sample[:4]), generator=GENERATOR, words=wording,
+        shortcuts=shortcuts, intervals=intervals, thumbnail=_thumbnail,
     )  # fmt: skip
     check_destination(folder)
-    storage.write_bytes(folder / PAGE, page)
-    storage.write_json(folder / RECORD, {"generator": GENERATOR} | record)
-    return folder / PAGE
+    storage.write_bytes(audit.report, page)
+    storage.write_json(folder / RECORD, {"generator": GENERATOR} | audit.record)
+
+
+def _versions(shown: Examples) -> dict[str, Tensor]:
+    """A few images as each probe alters them, each with the next for its donor."""
+    donors = shown[torch.arange(len(shown)).roll(-1)]
+    versions = {"original": shown.images()}
+    for cue in SHAPELESS:
+        versions[cue] = torch.cat(list(probes.shapeless(shown, cue)))
+        versions[f"{cue} swapped"] = torch.cat(list(probes.swapped(shown, donors, cue)))
+    return versions
 
 
 def _thumbnail(pixels: Tensor) -> str:

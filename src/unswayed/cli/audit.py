@@ -5,7 +5,7 @@ from typing import Annotated
 
 from tyro.conf import arg
 
-from unswayed.cli.options import Model, Name
+from unswayed.cli.options import Columns, Model, Name, read_columns
 from unswayed.cli.text import printable
 
 Percent = Annotated[float | None, arg(metavar="PERCENT")]
@@ -23,6 +23,7 @@ def audit(
     max_shortcuts: int | None = None,
     sample: Annotated[int, arg(metavar="IMAGES")] = 320,
     skip_unreadable: bool = False,
+    columns: Columns = [],  # noqa: B006
     device: Name = "auto",
 ) -> int:
     """Measure a model's accuracy, robustness and shortcuts. Exits with 1 if a threshold fails.
@@ -35,9 +36,10 @@ def audit(
         min_class_accuracy: The least accuracy of any class.
         min_group_accuracy: The least accuracy of any group.
         max_corruption_error: The most error, averaged over 15 corruptions at 5 severities.
-        max_shortcuts: How many of colour, texture and background may be flagged. Usually 0.
+        max_shortcuts: How many of colour, texture and background may be flagged, or not ruled out.
         sample: How many images the probes take. The corruptions take an eighth as many.
         skip_unreadable: Leave out images that cannot be read, and say which.
+        columns: The heading of a table's path, label, group, split or object column. Repeatable.
         device: auto, cpu, mps, cuda or cuda:N.
     """
     from unswayed.audit import audit
@@ -50,9 +52,9 @@ def audit(
         min_accuracy=min_accuracy, min_class_accuracy=min_class_accuracy,
         min_group_accuracy=min_group_accuracy, max_corruption_error=max_corruption_error,
         max_shortcuts=max_shortcuts, sample=sample, learned=learned_digests(model),
-        skip_unreadable=skip_unreadable,
+        skip_unreadable=skip_unreadable, columns=read_columns(columns),
     )  # fmt: skip
-    for line in (*result.findings, *result.record["data"]["notes"]):
+    for line in (*result.findings, *result.measurements.coverage.notes):
         print(printable(line))
     print(f"\nReport, with some of your images: {result.report}")
     return 0 if result.passed else 1
