@@ -20,7 +20,7 @@ import torchvision
 from huggingface_hub.errors import LocalEntryNotFoundError, OfflineModeIsEnabled
 from PIL import Image
 from torch import nn
-from torchvision.transforms.functional import pil_to_tensor
+from torchvision.transforms.functional import pil_to_tensor, rgb_to_grayscale
 
 import unswayed
 from unswayed.data.resize_crop import framed
@@ -281,10 +281,10 @@ def assert_same_on_pictures(classifier, model, transform, mode="RGB"):
         )
         frame = pil_to_tensor(framed(picture, classifier.inputs))[None]
         expected = transform(picture.convert(mode))[None]
-        if mode == "RGB":
-            level = classifier.gain.max() / 255
-            assert (classifier.normalise(frame) - expected).abs().mean() < level / 2  # rounding
-        torch.testing.assert_close(classifier(frame).logits, model(expected), rtol=0, atol=0.01)
+        pixels = (expected - classifier.offset) / classifier.gain
+        levels = pixels * 255 - (frame if mode == "RGB" else rgb_to_grayscale(frame.float()))
+        assert levels.abs().mean() < 0.5  # rounding
+        torch.testing.assert_close(classifier(pixels).logits, model(expected), rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize(
