@@ -7,10 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 from unswayed.data.levels import Deep, Extent, MisfitError, require_fit, window_for, with_windows
 from unswayed.data.parallel import attempts
 from unswayed.data.pictures import Content, Decoded, decode
+from unswayed.data.signatures import signature
 from unswayed.errors import UnswayedError, listing
 from unswayed.preprocessing import Tones
 
@@ -26,6 +28,8 @@ class Survey:
 
     digests: np.ndarray
     """One int64 a picture, from its pixels alone."""
+    signatures: np.ndarray
+    """For `find_objects`."""
     faults: dict[int, str]
     extents: dict[int, Extent]
     """Of the deep pictures."""
@@ -78,24 +82,33 @@ class Survey:
 
 
 def survey(content: Callable[[int], Content], count: int, tones: Tones) -> Survey:
-    def examine(decoded: Decoded) -> tuple[int, Extent | None]:
+    def examine(decoded: Decoded) -> tuple[int, np.ndarray, Extent | None]:
         deep = decoded.samples if isinstance(decoded.samples, Deep) else None
-        if deep and not tones.plain_decoding:  # a deep picture's digest owes nothing to a window
-            shape, pixels = (deep.levels.shape, decoded.turn), deep.levels.tobytes()
+        extent = deep.extent() if deep else None
+        if deep and extent and not tones.plain_decoding:
+            # Neither digest nor signature may depend on a model's window.
+            own = with_windows(Tones(), [extent], [0])
+            picture = decoded.shown(DIGEST_SIDE, own, strict=False)
+            digest = _digest((deep.levels.shape, decoded.turn), deep.levels.tobytes())
         else:
             picture = decoded.shown(DIGEST_SIDE, tones, strict=False)
-            shape, pixels = picture.size, picture.tobytes()  # type: ignore[assignment]
-        digest = hashlib.sha256(repr(shape).encode())
-        digest.update(pixels)
-        return int.from_bytes(digest.digest()[:8], signed=True), deep.extent() if deep else None
+            digest = _digest(picture.size, picture.tobytes())
+        return digest, signature(picture), extent
 
-    found = Survey(np.zeros(count, np.int64), {}, {})
+    blank = signature(Image.new("RGB", (1, 1)))
+    found = Survey(np.zeros(count, np.int64), np.zeros((count, len(blank)), blank.dtype), {}, {})
     outcomes = attempts(lambda row: decode(content(row), DIGEST_SIDE, tones, examine), count)
     for row, outcome in enumerate(outcomes):
         if isinstance(outcome, UnswayedError):
             found.faults[row] = str(outcome)
         else:
-            found.digests[row], extent = outcome
+            found.digests[row], found.signatures[row], extent = outcome
             if extent:
                 found.extents[row] = extent
     return found
+
+
+def _digest(shape: object, pixels: bytes) -> int:
+    digest = hashlib.sha256(repr(shape).encode())
+    digest.update(pixels)
+    return int.from_bytes(digest.digest()[:8], signed=True)

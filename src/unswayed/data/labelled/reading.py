@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from unswayed import seeds
 from unswayed.data.examples import Examples
 from unswayed.data.labelled.inventory import Inventory
 from unswayed.data.labelled.listing import list_data
@@ -59,6 +61,11 @@ class Labelled:
     """True for the user's own validation and test images."""
     digests: Tensor
     """One int64 an image, from its pixels alone."""
+    signatures: Tensor
+    object_ids: Tensor
+    """A digest of the id that the user gave each image's object, or 0."""
+    path: Callable[[int], Path | None]
+    """A row's own file, if it has one."""
     name: Callable[[int], str]
     """Where a row came from, for messages."""
     notes: tuple[str, ...]
@@ -122,10 +129,16 @@ def read_labelled(
     ):
         rows = _disagreeing(digests, values.long())
         inventory.note(f"The same picture is {what}", map(source.name, rows))
-    examples, notes = Examples.of(source, labels, groups), tuple(inventory.notes)
+    ids = torch.zeros_like(digests)
+    if len(inventory.objects):
+        objects, names = inventory.objects.numbered(kept)
+        ids = torch.tensor([seeds.derive(name) | 1 for name in names])[objects]
     return Labelled(
-        examples, classes, group_names, held_out, digests, source.name, notes, preprocessing
-    )
+        Examples.of(source, labels, groups), classes, group_names, held_out, digests,
+        torch.from_numpy(found.signatures[readable]), ids,
+        lambda row: inventory.path(int(readable[row])), source.name, tuple(inventory.notes),
+        preprocessing,
+    )  # fmt: skip
 
 
 def _disagreeing(digests: Tensor, values: Tensor) -> list[int]:
