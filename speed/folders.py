@@ -20,7 +20,7 @@ from torchvision import datasets, transforms
 from speed.timing import afresh, peak_gigabytes
 from unswayed.data.examples import Request
 from unswayed.data.files import ImageFiles
-from unswayed.data.folders import index_classes
+from unswayed.data.folders import class_folders, index_classes
 from unswayed.data.parallel import THREADS
 
 CLASSES, FILES, IMAGES = 1000, 1_300_000, 4096
@@ -61,7 +61,7 @@ def measure(root: Path, files: int, images: int) -> None:
     with measured("nothing yet", 0):
         pass
     with measured("index", files):
-        index = index_classes(root)
+        index = index_classes(root, list(class_folders(root)))
     source = ImageFiles(index.files, 224)
     with measured("fingerprint", files):
         source.fingerprint()

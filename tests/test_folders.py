@@ -15,7 +15,7 @@ from trees import jpeg_of, write
 from unswayed.data import files, parallel, resize_crop
 from unswayed.data.examples import Request
 from unswayed.data.files import ImageFiles
-from unswayed.data.folders import find_pictures, index_classes
+from unswayed.data.folders import class_folders, find_pictures, index_classes, walk_files
 from unswayed.data.pictures import read_picture
 from unswayed.data.resize_crop import random_box
 from unswayed.errors import UnswayedError
@@ -68,21 +68,28 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/cat").symlink_to(tmp_path / "store/cat")
     (tmp_path / "store/cat/again").symlink_to(tmp_path / "store/cat")
-    assert list(index_classes(tmp_path / "data").files) == [tmp_path / "data/cat/1.jpg"]
+    assert list(index_classes(tmp_path / "data", ["cat"]).files) == [tmp_path / "data/cat/1.jpg"]
 
 
-def test_an_empty_class_is_reported_and_other_labels_stay_put(tmp_path):
+def test_a_link_to_itself_is_walked_past(tmp_path):
+    tree(tmp_path, "z.jpg")
+    (tmp_path / "loop.jpg").symlink_to("loop.jpg")
+    assert list(walk_files(tmp_path)) == ["loop.jpg", "z.jpg"]
+
+
+def test_a_class_has_the_pictures_at_any_depth_of_its_folder(tmp_path):
     paths = tree(tmp_path, "ant/1.jpg", "ant/more/2.jpg", "cat/1.jpg")
     tree(tmp_path, "bee/.DS_Store", ".ipynb_checkpoints/1.jpg", "__MACOSX/ant/1.jpg", "README.txt")
-    index = index_classes(tmp_path)
-    assert (index.classes, index.empty) == (("ant", "bee", "cat"), ("bee",))
-    assert (list(index.files), index.labels.tolist()) == (paths, [0, 0, 2])
+    assert list(class_folders(tmp_path)) == ["ant", "bee", "cat"]
+    index = index_classes(tmp_path, ["ant", "cat"])
+    assert (list(index.files), index.labels.tolist()) == (paths, [0, 0, 1])
 
 
 def test_both_unicode_forms_are_one_class(tmp_path):
     tree(tmp_path, f"{COMPOSED}/1.jpg", f"{DECOMPOSED}/2.jpg", "caff/1.jpg", "=1+1/<b>.jpg")
-    index = index_classes(tmp_path)
-    assert (index.classes, index.labels.tolist()) == (("=1+1", "caff", COMPOSED), [0, 1, 2, 2])
+    classes = list(class_folders(tmp_path))
+    index = index_classes(tmp_path, classes)
+    assert (classes, index.labels.tolist()) == (["=1+1", "caff", COMPOSED], [0, 1, 2, 2])
     assert all(path.is_file() for path in index.files)
     assert index_classes(tmp_path, [DECOMPOSED]).labels.tolist() == [0, 0]
 
@@ -96,16 +103,17 @@ def test_given_classes_are_kept_in_their_order(tmp_path):
 @pytest.mark.parametrize(
     ("folder", "classes", "message"),
     [
-        ("absent", None, "Cannot list .*absent: No such file"),
-        ("ant/1.jpg", None, "Cannot list .*Not a directory"),
-        ("ant", None, "no class folders"),
-        ("bee", None, "no images for notes"),
+        ("absent", ["ant"], "Cannot list .*absent: No such file"),
+        ("ant/1.jpg", ["ant"], "Cannot list .*Not a directory"),
+        ("ant", ["ant"], "no class folders"),
+        ("bee", ["notes"], "no images for notes"),
         (".", ["ant", "dog", "../x"], r"no folder for dog, \.\./x"),
         (".", ["ant", "bee"], "no images for bee"),
     ],
 )
 def test_a_wrong_folder_is_explained(tmp_path, folder, classes, message):
-    tree(tmp_path, "ant/1.jpg", "bee/notes/1.txt")
+    tree(tmp_path, "ant/1.jpg")
+    write(tmp_path / "bee/notes/1.txt", b"Words.")
     with pytest.raises(UnswayedError, match=message):
         index_classes(tmp_path / folder, classes)
 
@@ -233,7 +241,7 @@ def test_damaged_files_are_named_before_and_during_reading(tmp_path):
 
 def test_the_fingerprint_follows_the_images_and_not_their_place(tmp_path):
     def fingerprint(root):
-        listed, indexed = find_pictures(root), index_classes(root).files
+        listed, indexed = find_pictures(root), index_classes(root, list(class_folders(root))).files
         assert ImageFiles(listed, 8).fingerprint() == ImageFiles(indexed, 8).fingerprint()
         return ImageFiles(indexed, 8).fingerprint()
 

@@ -12,14 +12,14 @@ from trees import jpeg_of, write
 
 from unswayed.data.chained import Chained
 from unswayed.data.examples import Pixels, Request
-from unswayed.data.labelled import read_labelled, table
+from unswayed.data.labelled import read_labelled, records
 from unswayed.errors import UnswayedError
 from unswayed.preprocessing import Preprocessing
 
 
 def tree(root, names):
     for name in names.split("|"):
-        write(root / name, jpeg_of(name, 20 + len(name), 24))
+        write(root / name, b"" if name.endswith(".csv") else jpeg_of(name, 20 + len(name), 24))
     return root
 
 
@@ -111,7 +111,7 @@ def test_a_spreadsheets_table(tmp_path):
         (b"path,label\n1.jpg,a\n2.jpg,a.", "Spell them alike"),
         (b"path,label\n1.jpg,a\0", "not plain text"),
         (b"path,label\n1.jpg,a\n1.jpg,b", r"Line 3 .* again"),
-        (b"path,label\n1.jpg,", r"Line 2 .* no class"),
+        (b"path,label\n1.jpg,", "No image has a label"),
         (b"path,label\n1.jpg,a,b", "more cells"),
         (b'path,label\n1.jpg,"a\n2.jpg,b', "quotes"),
         (b"path,label\n1.jpg,caf\xe9", "UTF-8"),
@@ -121,7 +121,7 @@ def test_a_spreadsheets_table(tmp_path):
     ],
 )
 def test_unclear_tables_are_refused(tmp_path, monkeypatch, text, cause):
-    monkeypatch.setattr(table, "MOST_ROWS", 5)
+    monkeypatch.setattr(records, "MOST_ROWS", 5)
     with pytest.raises(UnswayedError, match=cause):
         read(write(tree(tmp_path, "1.jpg") / "t.csv", text))
 
@@ -144,8 +144,8 @@ def test_every_form_gives_the_same_images_labels_and_digests(tmp_path):
         assert torch.equal(found.examples.images(), expected.examples.images())
     assert len(expected.digests.unique()) == 3
     assert read(tmp_path / "hub").held_out.tolist() == [0, 0, 1]
-    with pytest.raises(UnswayedError, match=r"Row 0 .* label -1"):
-        read(parquet(single, files[:1], [-1], ["a"]))
+    with pytest.raises(UnswayedError, match=r"Row 0 .* label 1"):
+        read(parquet(single, files[:1], [1], ["a"]))
 
 
 def test_chained_sources_keep_the_order_asked_for(tmp_path):

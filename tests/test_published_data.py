@@ -11,11 +11,12 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from PIL import Image
+from trees import write
 
 from unswayed import UnswayedError
 from unswayed.data import published
 from unswayed.data.datasets import read_datasets
-from unswayed.data.parquet import read_parquet
+from unswayed.data.held import read_parquet
 
 
 def png(level, mode="RGB", side=4):
@@ -53,7 +54,7 @@ def test_parquet_shards_are_read_in_order(clone):
         (lambda path: path.unlink(), "1 train files, but their names say there are 2"),
         (lambda path: path.write_bytes(path.read_bytes()[:-20]), "not a whole Parquet file"),
         (lambda path: write_shard(path, [0, -1], [png(0)] * 2), "Row 1 .* label -1"),
-        (lambda path: write_shard(path, [0, 1], [png(0), b"?"]), "Row 1 .* no readable image"),
+        (lambda path: write_shard(path, [0, 1], [png(0), b"?"]), "Cannot read row 1 .* damaged"),
         (lambda path: write_shard(path, [0], [png(0, side=5)]), "one size"),
         (lambda path: write_shard(path, [0], names=("c", "b", "a")), "different classes"),
         (lambda path: pq.write_table(pa.table({"text": ["x"]}), path), "needs one image column"),
@@ -109,6 +110,40 @@ def test_cifar_in_torchvisions_layout(tmp_path, monkeypatch):
     found = published.CIFAR100.read(tmp_path)
     assert (found.classes, found.test.labels.tolist()) == (("apple", "baby"), [1])
     assert found.train.images()[0, :, 7, 9].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "spell"),
+    [("CIFAR10", "{name}"), ("CIFAR100", "{name}"), ("CIFAR100", "{number}"), ("MNIST", "{name}")],
+)
+def test_class_folders_have_the_official_numbers(tmp_path, name, spell):
+    wanted = getattr(published, name)
+    for number, title in enumerate(wanted.classes):
+        folder = spell.format(name=title.replace("_", " ").title(), number=number)
+        for split, level in (("train", number), ("testing", 100 + number)):
+            write(tmp_path / split / folder / "1.png", png(level, side=wanted.side))
+    found = wanted.read(tmp_path)
+    assert found.classes[3] == {"CIFAR10": "cat", "CIFAR100": "bear", "MNIST": "3"}[name]
+    assert found.train.images()[:, 0, 0, 0].tolist() == found.train.labels.tolist()
+    assert (found.test.images()[:, 0, 0, 0] - 100).tolist() == list(range(len(found.classes)))
+    assert found.test.labels.equal(found.train.labels)
+
+
+@pytest.mark.parametrize(
+    ("last", "message"), [("lorry", "has lorry"), ("0", "lacks truck"), ("truck", "not CIFAR-10")]
+)
+def test_other_class_folders_are_refused(tmp_path, last, message):
+    for name in (*published.CIFAR10.classes[:9], last):
+        for split in ("train", "test"):
+            write(tmp_path / split / name / "1.png", png(0))
+    with pytest.raises(UnswayedError, match=message):
+        published.CIFAR10.read(tmp_path)
+
+
+def test_the_official_names_are_those_of_the_real_files(shared):
+    for wanted, folder in ((published.CIFAR10, "cifar10-20k"), (published.CIFAR100, "cifar100")):
+        about = pq.read_schema(next(shared(f"data/{folder}").glob("test*"))).metadata
+        assert json.dumps(wanted.classes) in about[b"huggingface"].decode()
 
 
 def test_real_cifar10_has_its_published_channel_means(shared):

@@ -1,4 +1,4 @@
-"""MNIST, CIFAR-10 and CIFAR-100: from torchvision's files, a download, or Parquet."""
+"""MNIST, CIFAR-10 and CIFAR-100: from torchvision's files, a download, Parquet or folders."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,14 +12,28 @@ from unswayed import storage
 from unswayed.data.examples import Collection, Examples
 from unswayed.errors import UnswayedError
 
+_CIFAR10 = "airplane automobile bird cat deer dog frog horse ship truck"
+_CIFAR100 = """
+    apple aquarium_fish baby bear beaver bed bee beetle bicycle bottle bowl boy bridge bus butterfly
+    camel can castle caterpillar cattle chair chimpanzee clock cloud cockroach couch crab crocodile
+    cup dinosaur dolphin elephant flatfish forest fox girl hamster house kangaroo keyboard lamp
+    lawn_mower leopard lion lizard lobster man maple_tree motorcycle mountain mouse mushroom
+    oak_tree orange orchid otter palm_tree pear pickup_truck pine_tree plain plate poppy porcupine
+    possum rabbit raccoon ray road rocket rose sea seal shark shrew skunk skyscraper snail snake
+    spider squirrel streetcar sunflower sweet_pepper table tank telephone television tiger tractor
+    train trout tulip turtle wardrobe whale willow_tree wolf woman worm
+"""
+
 
 class PublishedDataset(NamedTuple):
     title: str
     reader: str
     """Its class in torchvision."""
-    layout: str
+    folder: str
+    """Where torchvision keeps its unpacked files."""
     side: int
-    class_count: int
+    classes: tuple[str, ...]
+    """In the order of their official numbers."""
 
     def read(self, root: Path | None) -> Collection:
         """From `root`, or else from the user's cache, downloading on first use."""
@@ -27,16 +41,19 @@ class PublishedDataset(NamedTuple):
             cache = user_cache_path("unswayed")
             with storage.writing(lock := cache / f"{self.reader}.lock"), FileLock(lock):
                 return self._read_torchvision(cache, download=True)
-        if not any(root.glob("*.parquet")) and not any(root.glob("*/train*.parquet")):
-            return self._read_torchvision(root, download=False)
-        from unswayed.data.parquet import read_parquet
+        from unswayed.data import held
 
-        found = read_parquet(root)
+        if any(root.glob("*.parquet")) or held.find_shards(root, "train"):
+            found = held.read_parquet(root)
+        elif not (root / self.folder).is_dir() and (folders := held.find_split_folders(root)):
+            found = held.read_folders(folders, self.classes)
+        else:
+            return self._read_torchvision(root, download=False)
         height, width = found.train.source.size
-        if (len(found.classes), height, width) != (self.class_count, self.side, self.side):
+        if (len(found.classes), height, width) != (len(self.classes), self.side, self.side):
             raise UnswayedError(
                 f"{root} is not {self.title}: it has {len(found.classes)} classes of "
-                f"{width}×{height} images, not {self.class_count} of {self.side}×{self.side}. "
+                f"{width}×{height} images, not {len(self.classes)} of {self.side}×{self.side}. "
                 "Check --data."
             )
         return found
@@ -55,8 +72,9 @@ class PublishedDataset(NamedTuple):
             )
             reason = str(error).partition("\n")[0].partition(". You can use")[0]
             raise UnswayedError(
-                f"{problem} ({reason}). Give --data a folder that holds {self.layout}, or "
-                "Hugging Face's train*.parquet and test*.parquet files."
+                f"{problem} ({reason}). Give --data a folder that holds the unpacked "
+                f"{self.folder}/, Hugging Face's train*.parquet and test*.parquet files, or "
+                "train/<class>/ and test/<class>/."
             ) from error
         classes = tuple(name.partition(" - ")[0] for name in train.classes)  # MNIST has "0 - zero"
         return Collection(_examples(train), _examples(test), classes)
@@ -68,11 +86,13 @@ def _examples(dataset: Any) -> Examples:
     return Examples.of(images, torch.as_tensor(dataset.targets))
 
 
-MNIST = PublishedDataset(
-    "MNIST", "MNIST", "MNIST/raw/ with the four unpacked *-ubyte files", 28, 10
+MNIST = PublishedDataset("MNIST", "MNIST", "MNIST/raw", 28, tuple("0123456789"))
+CIFAR10 = PublishedDataset(
+    "CIFAR-10", "CIFAR10", "cifar-10-batches-py", 32, tuple(_CIFAR10.split())
 )
-CIFAR10 = PublishedDataset("CIFAR-10", "CIFAR10", "the unpacked cifar-10-batches-py/", 32, 10)
-CIFAR100 = PublishedDataset("CIFAR-100", "CIFAR100", "the unpacked cifar-100-python/", 32, 100)
+CIFAR100 = PublishedDataset(
+    "CIFAR-100", "CIFAR100", "cifar-100-python", 32, tuple(_CIFAR100.split())
+)
 
 
 def mnist_sample() -> Collection:
@@ -85,4 +105,4 @@ def mnist_sample() -> Collection:
             )
             for split in ("train", "test")
         )
-    return Collection(train, test, tuple("0123456789"))
+    return Collection(train, test, MNIST.classes)

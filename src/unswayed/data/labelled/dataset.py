@@ -1,115 +1,113 @@
-"""A torch data set of (image, label) or (image, label, group) items."""
+"""A torch or Hugging Face data set, or a mapping from splits to such data sets."""
 
+import io
 import threading
-from collections.abc import Iterator, Mapping, Sized
-from contextlib import contextmanager
+from bisect import bisect_right
+from collections.abc import Mapping
+from itertools import count
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-from torch import Tensor
-from torch.utils.data import ConcatDataset, IterableDataset, Subset
-
-from unswayed.data.arrays import encoded, in_memory
+from unswayed.data.arrays import encoded
 from unswayed.data.labelled.inventory import Inventory, Spooled
-from unswayed.data.labelled.names import named
-from unswayed.data.pictures import InMemory
+from unswayed.data.labelled.items import Items
+from unswayed.data.labelled.splits import split_named
+from unswayed.data.labelled.unlabelled import is_no_name
+from unswayed.data.pictures import Content, InMemory
 from unswayed.errors import UnswayedError
 
-_TITLE = "the data set"
+_END = object()
 
 
 class Indexed(Inventory):
-    """Asks the data set for each picture when it is needed."""
+    """Asks the data sets for each picture when it is needed."""
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._dataset = dataset
+        self._parts: list[tuple[int, Items]] = []
         self._lock = threading.Lock()  # a data set may share one open file among its items
 
-    def item(self, row: int) -> tuple[Any, dict[str, Any]]:
-        with self._lock, _blaming(self.name(row)):
-            return _unpack(self._dataset[row])
+    def begin(self, items: Items) -> None:
+        self._parts.append((self.item_count, items))
 
-    def content(self, row: int) -> InMemory:
-        image, _ = self.item(row)
-        with _blaming(self.name(row)):
-            return in_memory(image, self.name(row))
+    def path(self, row: int) -> Path | None:
+        content = self.content(row)
+        return content if isinstance(content, Path) else None
 
-    def name(self, row: int) -> str:
-        return f"item {row} of {_TITLE}"
+    def _content(self, item: int) -> Content:
+        items, number = self._locate(item)
+        with items.blaming(number):
+            with self._lock:
+                found = items.dataset[number]
+            return items.picture(found, number)
+
+    def _name(self, item: int) -> str:
+        items, number = self._locate(item)
+        return items.name(number)
+
+    def _locate(self, item: int) -> tuple[Items, int]:
+        first, items = self._parts[bisect_right(self._parts, item, key=lambda part: part[0]) - 1]
+        return items, item - first
 
 
-def list_dataset(dataset: Any) -> Inventory:
-    """Class names come from `dataset.classes`, where it has them, as torchvision's sets do."""
-    classes = _classes_of(dataset)
-
-    def add(inventory: Inventory, cells: dict[str, Any]) -> None:
-        place = f"Item {len(inventory)} of {_TITLE}"
-        inventory.add(place, cells | {"label": named(cells["label"], classes, place)})
-        if len(inventory.groups) not in (0, len(inventory)):
-            raise UnswayedError(f"Only some items of {_TITLE} have a group. Give all or none one.")
-
-    if isinstance(dataset, IterableDataset):
-        spooled = Spooled()
-        spooled.labels.declare(classes, "The data set")
-        spooled.begin(_TITLE)
-        for item in dataset:
-            with _blaming(spooled.name(len(spooled))):
-                image, cells = _unpack(item)
-                content = encoded(in_memory(image, spooled.name(len(spooled))))
-            spooled.store(content)
-            add(spooled, cells)
-        return spooled
-
-    if not (isinstance(dataset, Sized) and hasattr(dataset, "__getitem__")):
-        raise UnswayedError(
-            f"The data cannot be a {type(dataset).__name__}. Give a path, a torch Dataset that "
-            "has a length, or an IterableDataset."
-        )
-    indexed = Indexed(dataset)
-    indexed.labels.declare(classes, "The data set")
-    for row in range(len(dataset)):
-        add(indexed, indexed.item(row)[1])
-    if len(indexed) and encoded(indexed.content(0)) != encoded(indexed.content(0)):
-        indexed.notes.append(
+def list_dataset(data: Any, chosen: Mapping[str, str]) -> Inventory:
+    parts, unlabelled = _parts_of(data, chosen)
+    inventory = Spooled() if any(items.is_stream for items in parts) else Indexed()
+    named = set()
+    for items, held_out in parts.items():
+        named |= _add(items, held_out, inventory)
+    if len(named) > 1:
+        raise UnswayedError("Only some of the splits name their classes. Give all the same names.")
+    inventory.note("These splits are left out as unlabelled", unlabelled)
+    if len(inventory) and _bytes(inventory.content(0)) != _bytes(inventory.content(0)):
+        inventory.notes.append(
             "The data set changes its images at random, so they cannot be recognised if they "
             "come again. Leave out its augmentation."
         )
-    return indexed
+    return inventory
 
 
-def _classes_of(dataset: Any) -> list[object]:
-    if isinstance(dataset, Subset) and not hasattr(dataset, "classes"):
-        return _classes_of(dataset.dataset)
-    if isinstance(dataset, ConcatDataset) and not hasattr(dataset, "classes"):
-        first, *rest = map(_classes_of, dataset.datasets)
-        if any(classes != first for classes in rest):
+def _parts_of(data: Any, chosen: Mapping[str, str]) -> tuple[dict[Items, bool], list[str]]:
+    """Each data set with whether it is held out, and the splits that have no labels."""
+    if not isinstance(data, Mapping) or not all(isinstance(key, str) for key in data):
+        return {Items(data, "the data set", chosen): False}, []
+    unlabelled = [key for key in data if is_no_name(key) or key == "unsupervised"]
+    parts = {}
+    for key in (key for key in data if key not in unlabelled):
+        if not (split := split_named(key)):
             raise UnswayedError(
-                "The joined data sets number their classes differently. Give them one at a time."
+                f"It is unclear which split {key!r} is. Call it train, val or test, or give one "
+                "data set."
             )
-        return first
-    return list(getattr(dataset, "classes", ()))
+        parts[Items(data[key], f"the {key} split", chosen)] = split != "train"
+    return parts, unlabelled
 
 
-def _unpack(item: Any) -> tuple[Any, dict[str, Any]]:
-    if isinstance(item, Mapping):
-        cells = {role: item[role] for role in ("group", "split") if role in item}
-        image, cells["label"] = item["image"], item["label"]
-    elif isinstance(item, tuple | list) and len(item) in (2, 3):
-        image, cells = item[0], dict(zip(("label", "group"), item[1:], strict=False))
+def _add(items: Items, held_out: bool, inventory: Spooled | Indexed) -> set[bool]:
+    """Returns whether the classes have a list of names, once for each answer."""
+    if isinstance(inventory, Spooled):
+        inventory.begin(items.title)
     else:
-        raise TypeError("an item is (image, label) or (image, label, group)")
-    for role, value in cells.items():
-        if np.prod(np.shape(value)) != 1:
-            raise ValueError(f"an image has one {role}, a name or a number")
-        cells[role] = value.item() if isinstance(value, Tensor) else np.asarray(value).item()
-    return image, cells
+        inventory.begin(items)
+    seen, stream = set(), iter(items)
+    for number in count():
+        with items.blaming(number):
+            if (item := next(stream, _END)) is _END:
+                break
+            columns, row = items.unpack(item)
+            if columns not in seen:
+                seen.add(columns)
+                inventory.expect(columns)
+            place = f"Item {number} of {items.title}"
+            labelled = inventory.add(place, columns.cells(row, place, held_out))
+            if isinstance(inventory, Spooled):
+                inventory.store(_bytes(items.picture(item, number)) if labelled else b"")
+    return {bool(columns.classes) for columns in seen}
 
 
-@contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, TypeError, ValueError, KeyError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise UnswayedError(f"Cannot read {name}: {cause}.") from error
+def _bytes(content: Content) -> bytes:
+    if isinstance(content, InMemory):
+        return encoded(content)
+    if isinstance(content, io.BytesIO):
+        return content.getvalue()
+    return Path(str(content)).read_bytes()

@@ -1,4 +1,4 @@
-"""The names of classes, groups, splits and columns, as people type them."""
+"""The names of classes, groups and objects, as people type them."""
 
 import re
 import unicodedata
@@ -11,69 +11,33 @@ from torch import Tensor
 
 from unswayed.errors import UnswayedError
 
-SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev", "eval", "evaluation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-# A role's first heading wins over the others.
-HEADINGS = {
-    "path": ("path", "filepath", "imagepath", "imgpath", "file", "filename", "image", "img"),
-    "label": ("label", "finelabel", "labels", "class", "classname", "category", "target"),
-    "group": ("group",),
-    "split": ("split", "set", "subset", "partition"),
-}
-
 
 def clean_name(value: object) -> str:
-    """In one Unicode form, with single inner spaces, and `1.0` as `1`."""
+    """In one Unicode form, with single inner spaces, `1.0` as `1`, and None or NaN as nothing."""
+    if value is None or value != value:
+        return ""
     text = re.sub("[\u200b\ufeff]", "", str(value))
     text = " ".join(unicodedata.normalize("NFC", text).split())
     return re.sub(r"^(-?\d+)\.0+$", r"\1", text)
 
 
-def named(value: object, names: Sequence[object], place: str, role: str = "label") -> object:
-    """The name of a class number, where the data set lists `names`. Text stays as it is."""
-    if not len(names) or not isinstance(value, int | float):
-        return value
-    if value not in range(len(names)):
-        raise UnswayedError(
-            f"{place} has the {role} {value}, and the data set names only 0 to {len(names) - 1}. "
-            "Label it, or leave it out."
-        )
-    return names[int(value)]
+def letters(name: str) -> str:
+    """`File_Name` as `filename`."""
+    return re.sub(r"[\W_]", "", name.casefold())
 
 
-def split_named(name: str) -> str | None:
-    """Which of train, val and test `name` means, as `Valid` or `test_set` do."""
-    return SPLITS.get(re.sub("(set|data|images)$", "", _letters(name)))
-
-
-def headed(role: str, header: Sequence[str]) -> list[int]:
-    """The columns that could play `role`."""
-    found = [n for n, heading in enumerate(header) if _letters(heading) in HEADINGS[role]]
-    return [n for n in found if _letters(header[n]) == role] or found
-
-
-def find_columns(header: Sequence[str], roles: Iterable[str], table: object) -> dict[str, int]:
-    """The column of each of `roles` that has one."""
-    columns = {}
-    for role in roles:
-        if len(found := headed(role, header)) > 1:
-            raise UnswayedError(
-                f"{table} has several columns that could be the {role}: "
-                f"{', '.join(header[n] for n in found)}. Head exactly one of them {role!r}."
-            )
-        if found:
-            columns[role] = found[0]
-    return columns
+def words(name: str) -> list[str]:
+    """`trainLabels_2024` as train and labels."""
+    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name)]
 
 
 class Names:
-    """A column of names, kept as numbers."""
+    """A column of names, kept as numbers. Unless `exact`, two that look alike are refused."""
 
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
+    def __init__(self, kind: str, exact: bool = False) -> None:
+        self.kind, self._exact = kind, exact
+        self.lists: set[tuple[str, ...]] = set()
+        """The data's own lists of names."""
         self._numbers: dict[str, int] = {}
         self._first: dict[str, tuple[str, str]] = {}
         self._column = array("i")
@@ -86,18 +50,28 @@ class Names:
                 raise UnswayedError(f"{place} lists the {self.kind} {name!r} twice. Rename one.")
             seen.add(name)
             self._numbers.setdefault(name, len(self._numbers))
+        if seen:
+            self.lists.add(tuple(map(clean_name, names)))
 
     def append(self, value: object, place: str) -> None:
-        name = "" if value is None or value != value else clean_name(value)
+        name = value if isinstance(value, str) and value in self else clean_name(value)
         if not name:
             raise UnswayedError(f"{place} has no {self.kind}. Give it one, or remove it.")
         if name not in self._numbers:
-            self._require_distinct(name, place)
+            if not self._exact:
+                self._require_distinct(name, place)
             self._numbers[name] = len(self._numbers)
         self._column.append(self._numbers[name])
 
     def __len__(self) -> int:
         return len(self._column)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._numbers
+
+    def undeclared(self) -> dict[str, str]:
+        """The names that are on no list, each with the place where it first occurs."""
+        return dict(self._first.values())
 
     def numbered(self, rows: Tensor) -> tuple[Tensor, tuple[str, ...]]:
         """For `rows`, their positions among the sorted names that they have, and those names."""
@@ -138,8 +112,4 @@ def match_classes(names: Sequence[str], known: Sequence[str]) -> list[int | None
 
 def _folded(name: str) -> str:
     """What two spellings of one name are likely to share."""
-    return re.sub(r"^0+(?=\d+$)|\.$", "", unicodedata.normalize("NFKC", name).casefold())
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
+    return re.sub(r'^0+(?=\d+$)|\.$|["“”]', "", unicodedata.normalize("NFKC", name).casefold())

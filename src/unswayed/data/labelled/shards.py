@@ -1,47 +1,29 @@
-"""Parquet files with embedded images, read a few rows at a time."""
+"""A data set in Parquet files with embedded images, as Hugging Face lays it out."""
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
+from unswayed.data.labelled.columns import headed
 from unswayed.data.labelled.inventory import Spooled
-from unswayed.data.labelled.names import find_columns, named, split_named
-from unswayed.data.labelled.table import require_few_rows
-from unswayed.data.parquet import class_names, holds_images, require_all_shards, whole_parquet
+from unswayed.data.labelled.parquet import Parquet
+from unswayed.data.labelled.records import require_few_rows
+from unswayed.data.labelled.splits import split_within
 from unswayed.errors import UnswayedError, listing
 
-_ROWS_AT_ONCE = 32
 
-
-def list_shards(shards: list[Path], data: Path) -> Spooled:
+def list_shards(shards: list[Path], data: Path, chosen: Mapping[str, str]) -> Spooled:
     """In a folder `data`, a file's name or folder says which split it is."""
-    splits = {shard: _split_of(shard.relative_to(data)) for shard in shards}
+    splits = {shard: split_within(*reversed(shard.relative_to(data).parts)) for shard in shards}
     if data.is_dir():
         _require_one_data_set(data, splits)
-    rows = 0
-    for shard in shards:
-        with whole_parquet(shard):
-            rows += pq.read_metadata(shard).num_rows
-    require_few_rows(rows, data)
+    files = list(map(Parquet, shards))
+    require_few_rows(sum(file.row_count for file in files), data)
     inventory = Spooled()
-    for shard, split in splits.items():
-        with (
-            whole_parquet(shard),
-            pq.ParquetFile(shard, buffer_size=2**20, pre_buffer=False) as file,
-        ):
-            _copy(file, shard, split or "train", inventory)
-    if len(inventory.groups) not in (0, len(inventory)):
-        raise UnswayedError(f"Only some files in {data} have a group column. Give all or none one.")
-    inventory.notes = list(dict.fromkeys(inventory.notes))
+    for file in files:
+        _copy(file, chosen, splits[file.path] in ("val", "test"), inventory)
     return inventory
-
-
-def _split_of(name: Path) -> str | None:
-    words = [word for part in reversed(name.parts) for word in re.findall("[A-Za-z]+", part)]
-    return next(filter(None, map(split_named, words)), None)
 
 
 def _require_one_data_set(root: Path, splits: dict[Path, str | None]) -> None:
@@ -58,37 +40,33 @@ def _require_one_data_set(root: Path, splits: dict[Path, str | None]) -> None:
             raise UnswayedError(
                 f"{root} holds several data sets. Name one, such as {shards[0].parent}."
             )
-        require_all_shards(root, split or "Parquet", shards)
+        announced = re.search(r"-of-(\d+)", shards[0].name)
+        if announced and len(shards) != int(announced[1]):
+            raise UnswayedError(
+                f"{root} has {len(shards)} {split or 'Parquet'} files, but their names say there "
+                f"are {int(announced[1])}. Supply each shard once."
+            )
 
 
-def _copy(file: pq.ParquetFile, shard: Path, split: str, inventory: Spooled) -> None:
-    schema = file.schema_arrow
-    found = find_columns(schema.names, ("label", "group", "split"), shard)
-    columns = {role: schema.field(number) for role, number in found.items()}
-    binary = (pa.binary(), pa.large_binary())
-    images = [field.name for field in schema if holds_images(field) or field.type in binary]
-    if len(images) != 1 or "label" not in columns:
+def _copy(file: Parquet, chosen: Mapping[str, str], held_out: bool, inventory: Spooled) -> None:
+    images = file.image_headings
+    if "path" in chosen or len(images) > 1:
+        images = [images[n] for n in headed("path", images, chosen)]
+    if len(images) != 1:
         raise UnswayedError(
-            f"{shard} needs one column of embedded images, and one called label. It has "
-            f"{', '.join(schema.names)}. For a table of paths, use a CSV file."
+            f"{file.path} needs one image column, with the images embedded. It has "
+            f"{', '.join(file.header)}. Choose among several with --column path=HEADING, and give "
+            "a table of paths as one file."
         )
-    for role, field in columns.items():
-        if pa.types.is_nested(field.type):
-            raise UnswayedError(f"{field.name} in {shard} holds lists. Give each image one {role}.")
-    names = {role: class_names(schema, field.name) for role, field in columns.items()}
-    inventory.labels.declare(names["label"], shard)
-    used = [images[0], *(field.name for field in columns.values())]
-    inventory.note("These columns are not used", (n for n in schema.names if n not in used))
-    inventory.begin(str(shard))
-    batches = file.iter_batches(_ROWS_AT_ONCE, columns=used, use_threads=False)
-    for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
-        place = f"Row {number} of {shard}"
-        image = row[images[0]]
+    columns = file.columns({**chosen, "path": images[0]})
+    inventory.expect(columns)
+    inventory.begin(str(file.path))
+    for place, row in file.rows(columns.used):
+        labelled = inventory.add(place, columns.cells(row, place, held_out))
+        image = row[columns.roles["path"]] if labelled else None
         if isinstance(image, dict) and image["bytes"] is None and image.get("path"):
             raise UnswayedError(
                 f"{place} only names its image, {image['path']}. Embed the images, or list them "
                 "in a CSV file."
             )
         inventory.store((image["bytes"] if isinstance(image, dict) else image) or b"")
-        cells = {r: named(row[f.name], names[r], place, r) for r, f in columns.items()}
-        inventory.add(place, {"split": split} | cells)
