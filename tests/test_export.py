@@ -1,14 +1,20 @@
 import json
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image
 from torch import nn
+from torch.utils.data import TensorDataset
 
+import unswayed
 from unswayed.core import Hardware
 from unswayed.errors import UnswayedError
+from unswayed.model import TorchModel
 from unswayed.networks.backbone import Backbone
 from unswayed.networks.branches import Branched
 from unswayed.networks.classifier import Classifier
@@ -22,22 +28,24 @@ from unswayed.serving.predict import predict
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
-CLASSES = ("café", 'say "<b>"', "=1+1")
+CLASSES = ("café", 'say "<b>"', "=1+1", "grey")
+TINTS = torch.tensor([[120, 0, 0], [0, 120, 0], [0, 0, 120], [120, 120, 120]]).byte()
 INPUTS = Preprocessing((12, 16), (0.4, 0.5, 0.6), (0.2, 0.3, 0.4), 0.8)
 
 
-def model(head="linear", *more):
+def layers():
     torch.manual_seed(0)
-    backbone = Backbone([nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Conv2d(4, 6, 3), *more])
+    return [nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Conv2d(4, 6, 3)]
+
+
+def model(head="linear", *more):
+    backbone = Backbone([*layers(), *more])
     if head == "branches":
         classifier = Branched(backbone, INPUTS, members=2, atoms=12)
         classifier.grow(CLASSES[:2])
     else:
         classifier = Classifier(backbone, INPUTS, head)
     classifier.grow(CLASSES)
-    for name, tensor in classifier.head.state_dict().items():
-        if name in ("weight", "bias", "imported"):
-            tensor.normal_()
     return classifier.eval()
 
 
@@ -47,9 +55,70 @@ def pictures(count, height, width):
     return torch.from_numpy(np.stack(fine)).permute(0, 3, 1, 2).contiguous()
 
 
-@pytest.mark.parametrize("head", [*HEADS, "branches"])
+def tinted(count, height=41, width=29):
+    labels = torch.arange(count) % len(TINTS)
+    return pictures(count, height, width) // 2 + TINTS[labels, :, None, None], labels
+
+
+def trained(network, logits_of, images, labels, steps):
+    optimiser = torch.optim.Adam(network.parameters(), 0.02)
+    for _ in range(steps):
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(logits_of(images), labels).backward()
+        optimiser.step()
+    return network.eval()
+
+
+def trained_classifier(head):
+    classifier = model(head)
+    return trained(classifier, lambda x: classifier(x).logits, *tinted(16, *INPUTS.size), steps=40)
+
+
+def branches():
+    """Each branch is sure of its own two classes, and unsure of the others."""
+    classifier, (images, labels) = model("branches").requires_grad_(), tinted(16, *INPUTS.size)
+    own = torch.eye(4)[labels].view(-1, 2, 2).mT
+    targets = own + (1 - own.sum(1, keepdim=True)) / 2
+    return trained(
+        classifier, lambda x: classifier(x).logits.view(-1, 2, 2).mT, images, targets, 40
+    )
+
+
+def learned(learner, classes):
+    images, labels = tinted(40)
+    chosen = torch.isin(labels, torch.tensor(classes))
+    data = TensorDataset(images[chosen], labels[chosen])
+    data.classes = CLASSES
+    learner.learn(data)
+    return learner.classifier
+
+
+def analytic():
+    learner = unswayed.Learner(backbone=nn.Sequential(*layers()), size=16, device="cpu", quiet=True)
+    return learned(learner, [0, 1, 2, 3])
+
+
+def imported():
+    """Two classes are answered by the imported rows, and two by solved ones."""
+    torch.manual_seed(0)
+    network = timm.create_model("test_resnet", num_classes=2)
+    images, labels = tinted(16, 32, 32)
+    images = (images[labels < 2] / 255 - 0.5) / 0.5
+    trained(network, network, images, labels[labels < 2], steps=15)
+    learner = unswayed.Learner(
+        weights=network, classes=CLASSES[:2], size=32, device="cpu", quiet=True
+    )
+    return learned(learner, [2, 3])
+
+
+CLASSIFIERS = {head: partial(trained_classifier, head) for head in HEADS}
+CLASSIFIERS |= {"analytic": analytic, "imported": imported, "branches": branches}
+
+
+@pytest.mark.parametrize("head", CLASSIFIERS)
 def test_an_export_answers_as_predict_does_on_any_size(head, tmp_path, capfd):
-    classifier, out, images = model(head), tmp_path / "model.onnx", pictures(5, 41, 29)
+    classifier, out, (images, _) = CLASSIFIERS[head](), tmp_path / "model.onnx", tinted(12)
+    capfd.readouterr()
     export(classifier, out)
     assert capfd.readouterr() == ("", "")
     assert list(tmp_path.iterdir()) == [out]
@@ -57,15 +126,32 @@ def test_an_export_answers_as_predict_does_on_any_size(head, tmp_path, capfd):
 
     session = onnxruntime.InferenceSession(out)
     classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
-    (probabilities,) = session.run(["probabilities"], {"images": images.numpy()})
-    expected = list(predict(classifier, images, Hardware.choose("cpu", "float32")))
-    for row, (_, label, confidence) in zip(probabilities, expected, strict=True):
+    probabilities, logits = session.run(["probabilities", "logits"], {"images": images.numpy()})
+    assert (
+        np.ptp(probabilities, axis=0).min() > 0.3
+    )  # every class is likely somewhere, and not everywhere
+
+    reference = TorchModel(classifier, Hardware.choose("cpu", "float32"))
+    for row, (_, label, confidence) in zip(probabilities, predict(reference, images), strict=True):
         assert [row[classes.index(label)], row.max()] == pytest.approx([confidence] * 2, abs=0.005)
+    # Confident probabilities would hide a wrong logit.
+    ((_, framed),) = ImageIterator(classifier.inputs).batches(images, len(images))
+    expected = reference.logits(framed).numpy()
+    assert logits == pytest.approx(expected, abs=0.01 * np.ptp(expected).item())
 
 
-@pytest.mark.parametrize("size", [(15, 20), (15, 47), (40, 21), (58, 79), (7, 9), (1, 1), (3, 30)])
+SIZES = [(15, 20), (15, 47), (58, 79), (7, 9), (1, 1), (3, 30)]
+
+
+# At 40 rows, some pixels have two nearest neighbours, and rounding error chooses between them.
+@pytest.mark.parametrize(
+    ("interpolation", "size"),
+    [
+        *product(["bicubic", "bilinear"], [*SIZES, (40, 21)]),
+        *product(["nearest"], [*SIZES, (41, 21), (30, 40)]),
+    ],
+)
 @pytest.mark.parametrize("mode", ["center", "squash", "border"])
-@pytest.mark.parametrize("interpolation", ["bicubic", "bilinear"])
 def test_the_graph_frames_as_pillow_does_to_one_level(size, mode, interpolation):
     inputs = INPUTS._replace(crop_mode=mode, interpolation=interpolation)
     noise = torch.Generator().manual_seed(0)  # mild enough that the filter never overshoots

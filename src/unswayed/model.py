@@ -55,6 +55,8 @@ class TorchModel:
         self._fast = replace(self._exact, hardware=self.hardware)
 
     def logits(self, images: Tensor, /, *, rough: bool = False) -> Tensor:
+        # Convolutions follow their input's layout, whatever that of the caller's weights.
+        images = images.contiguous(memory_format=torch.channels_last)
         logits = torch.cat(list(self._fast.scores([images])))
         if self.hardware.bfloat16 and not rough:
             contenders = (logits > logits.amax(1, keepdim=True) - CLOSE_CALL).sum(1)

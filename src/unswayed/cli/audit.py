@@ -43,12 +43,10 @@ def audit(
         device: auto, cpu, mps, cuda or cuda:N.
     """
     from unswayed.audit import audit
-    from unswayed.core import Hardware
-    from unswayed.learner.store import learned_digests, open_model
-    from unswayed.model import TorchModel
+    from unswayed.learner.opening import learned_digests, open_model
 
     result = audit(
-        TorchModel(open_model(model), Hardware.choose(device)), data, out,
+        open_model(model, device), data, out,
         min_accuracy=min_accuracy, min_class_accuracy=min_class_accuracy,
         min_group_accuracy=min_group_accuracy, max_corruption_error=max_corruption_error,
         max_shortcuts=max_shortcuts, sample=sample, learned=learned_digests(model),

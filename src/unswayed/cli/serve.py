@@ -31,9 +31,7 @@ def predict(
     """
     if not files:
         raise UnswayedError("There is nothing to label. Name image files or folders after MODEL.")
-    from unswayed.core import Hardware
-    from unswayed.learner.store import open_model
-    from unswayed.model import TorchModel
+    from unswayed.learner.opening import open_model
     from unswayed.serving.predict import predict
 
     status = 0
@@ -43,9 +41,7 @@ def predict(
         status = 2
         print(f"unswayed: {printable(error)}", file=sys.stderr)
 
-    for path, label, confidence in predict(
-        TorchModel(open_model(model), Hardware.choose(device), exact), files, unreadable
-    ):
+    for path, label, confidence in predict(open_model(model, device, exact), files, unreadable):
         if as_json:
             found = {"path": str(path), "label": label, "confidence": round(confidence, 6)}
             print(json.dumps(found), flush=True)
@@ -61,7 +57,7 @@ def export(model: Model, /, out: Path = Path("model.onnx")) -> None:
         model: The folder of a model or a run.
         out: The file to write.
     """
-    from unswayed.learner.store import open_model as load_classifier
+    from unswayed.learner.opening import load_classifier
     from unswayed.serving.export import export
 
     export(load_classifier(model), out)
