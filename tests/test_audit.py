@@ -241,7 +241,8 @@ def test_classes_match_by_name_and_stay_text(by_channel, data, tmp_path):
     assert "<b>x" not in page
     assert "&lt;b&gt;x" in page
     assert "contains some of your images" in page
-    assert record.items() <= json.loads((tmp_path / "out/audit.json").read_text()).items()
+    written = json.loads((tmp_path / "out/audit.json").read_text())
+    assert written == {"format": 1, "generator": "Unswayed audit", **record}
 
 
 def test_only_the_test_split_is_audited_and_learned_images_are_named(by_channel, tmp_path):

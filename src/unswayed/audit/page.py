@@ -19,6 +19,8 @@ from unswayed.report.page import embedded, render
 from unswayed.transforms.shapeless import SHAPELESS
 
 PAGE, RECORD = "audit.html", "audit.json"
+FORMAT = 1
+"""Of audit.json, which does not change with that of stored models."""
 GENERATOR = "Unswayed audit"
 """Both files say this within their first `OPENING` bytes, and no other file is replaced."""
 OPENING = 200
@@ -46,7 +48,7 @@ def write_audit(audit: Audit) -> None:
     )  # fmt: skip
     check_destination(folder)
     storage.write_bytes(audit.report, page)
-    storage.write_json(folder / RECORD, {"generator": GENERATOR} | audit.record)
+    storage.write_json(folder / RECORD, {"format": FORMAT, "generator": GENERATOR} | audit.record)
 
 
 def _versions(shown: Examples) -> dict[str, Tensor]:
