@@ -133,6 +133,8 @@ def test_one_hot_columns(tmp_path):
     assert found.labels.others(["bus", "train"]) == ["van"]
     with pytest.raises(UnswayedError, match=r"Line 5 .* several labels: bus, van"):
         listed(csv(tmp_path, text + "4.jpg,1,0,1,0"))
+    with pytest.raises(UnswayedError, match=r"Line 5 .* '#REF!' under bus"):
+        listed(csv(tmp_path, text + "4.jpg,#REF!,0,0,0"))
 
 
 def test_headings_can_be_chosen(table):

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from unswayed.data.examples import Collection, Examples
@@ -95,9 +94,13 @@ def _decode(content: Callable[[int], Content], count: int, title: str) -> torch.
     if not count:
         raise uneven
     width, height = size = read_picture(content(0)).size
-    pixels = np.empty((count, height, width, 3), np.uint8)
+    pixels = bytearray()
     for row in range(count):
         if (picture := read_picture(content(row))).size != size:
             raise uneven
-        pixels[row] = picture
-    return torch.from_numpy(pixels).permute(0, 3, 1, 2)
+        pixels += picture.tobytes()
+    return (
+        torch.frombuffer(pixels, dtype=torch.uint8)
+        .view(count, height, width, 3)
+        .permute(0, 3, 1, 2)
+    )

@@ -1,4 +1,4 @@
-"""A user's own labelled images: class folders, a label table, Parquet or a torch data set."""
+"""A user's own labelled images: class folders, a label table, Parquet or a Python data set."""
 
 from unswayed.data.labelled.names import clean_name, match_classes
 from unswayed.data.labelled.reading import Labelled, read_labelled

@@ -35,6 +35,7 @@ _TRUTH = {
     **dict.fromkeys(("1", "true", "t", "yes", "y", "x"), True),
     **dict.fromkeys(("0", "false", "f", "no", "n", ""), False),
 }
+_MOST_KEPT = 10_000
 
 Row = Sequence[Any] | Mapping[int, Any]
 """Cells by their column's number."""
@@ -110,6 +111,9 @@ class Columns:
             self._add_flag(self.roles.pop("split"))
         if "label" not in self.roles:
             self._infer_one_hot({n: spare[n] for n in self._unused() if n in spare})
+        said = (column for role, column in self.roles.items() if role != "path")
+        self._telling = [*said, *self._flags, *self._one_hot]
+        self._read: dict[tuple[object, ...], Cells] = {}
 
     @property
     def used(self) -> list[int]:
@@ -130,7 +134,15 @@ class Columns:
         yield "These columns are not used", self._headings(self._unused())
 
     def cells(self, row: Row, place: str, held_out: bool = False) -> Cells:
-        """`held_out` says that the whole table is."""
+        """`held_out` says that the whole table is. Rows repeat, so each kind is read once."""
+        key = (held_out, *[_hashable(row[column]) for column in self._telling])
+        if key not in self._read:
+            if len(self._read) > _MOST_KEPT:
+                self._read.clear()
+            self._read[key] = self._cells(row, place, held_out)
+        return self._read[key]
+
+    def _cells(self, row: Row, place: str, held_out: bool) -> Cells:
         said = {role: self._cell(row, role, place) for role in self.roles if role != "path"}
         if self._one_hot:
             hot = [n for n in self._one_hot if self._truth(row, n, place)]
@@ -175,7 +187,7 @@ class Columns:
         self._flags[column] = self._flag_split(column) != "train"
 
     def _infer_one_hot(self, spare: Mapping[int, set[str]]) -> None:
-        binary = [n for n, values in spare.items() if any(values) and None not in _truths(values)]
+        binary = [n for n, values in spare.items() if _is_binary(values)]
         if len(binary) < 2:
             plausible = any(len(values) > 1 for values in spare.values())
             raise NoLabelsError(self._lacks("label"), plausible)
@@ -214,9 +226,21 @@ class Columns:
 
     def _lacks(self, role: str) -> str:
         return (
-            f"{self.title} has no column called {role}. It has {listing(self._header, 20)}. "
+            f"{self.title} has no column called {role}. It has "
+            f"{listing(self._header, 20) or 'none'}. "
             f"Choose one with --column {role}=HEADING."
         )
+
+
+def _hashable(cell: object) -> object:
+    """Only plain cells are recognised again: `True` equals `1`, and a tensor may change."""
+    return cell if type(cell) in (int, str) else object()
+
+
+def _is_binary(values: set[str]) -> bool:
+    """Zeros and ones with a slip among them count too, so that the slip is named."""
+    odd = [value for value in values if value.casefold() not in _TRUTH]
+    return {"0", "1"} <= values and not any(map(str.isdecimal, odd)) if odd else any(values)
 
 
 def _truths(values: set[str]) -> set[bool | None]:

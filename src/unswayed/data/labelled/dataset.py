@@ -102,6 +102,8 @@ def _add(items: Items, held_out: bool, inventory: Spooled | Indexed) -> set[bool
             labelled = inventory.add(place, columns.cells(row, place, held_out))
             if isinstance(inventory, Spooled):
                 inventory.store(_bytes(items.picture(item, number)) if labelled else b"")
+    if isinstance(inventory, Spooled):
+        inventory.end()
     return {bool(columns.classes) for columns in seen}
 
 

@@ -130,18 +130,20 @@ class Spooled(Inventory):
         self._parts: list[tuple[int, str]] = []
 
     def begin(self, title: str) -> None:
-        """The pictures that follow are the rows of `title`."""
+        """The pictures from here to `end` are the rows of `title`."""
         self._parts.append((self.item_count, title))
 
     def store(self, content: bytes) -> None:
         try:
             self._starts.append(self._starts[-1] + self._file.write(content))
+        except OSError as error:
+            raise _no_room(error) from error
+
+    def end(self) -> None:
+        try:
             self._file.flush()
         except OSError as error:
-            raise UnswayedError(
-                f"Cannot copy the images to {tempfile.gettempdir()}: {error.strerror}. "
-                "Make room there, or set TMPDIR to another folder."
-            ) from error
+            raise _no_room(error) from error
 
     def _content(self, item: int) -> Content:
         with self._lock:
@@ -153,3 +155,10 @@ class Spooled(Inventory):
     def _name(self, item: int) -> str:
         first, title = self._parts[bisect_right(self._parts, item, key=lambda part: part[0]) - 1]
         return f"row {item - first} of {title}"
+
+
+def _no_room(error: OSError) -> UnswayedError:
+    return UnswayedError(
+        f"Cannot copy the images to {tempfile.gettempdir()}: {error.strerror}. "
+        "Make room there, or set TMPDIR to another folder."
+    )

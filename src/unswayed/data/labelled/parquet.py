@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +30,14 @@ class Parquet(Records):
         self.image_headings = [field.name for field in self._schema if _holds_images(field.type)]
 
     def rows(self, wanted: list[int]) -> Iterator[tuple[str, Row]]:
-        headings = [self.header[column] for column in wanted]
+        title, headings = str(self.path), [self.header[column] for column in wanted]
         with self._opened() as file:
             batches = file.iter_batches(_ROWS_AT_ONCE, columns=headings, use_threads=False)
-            for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
-                yield f"Row {number} of {self.path}", {n: row[self.header[n]] for n in wanted}
+            cells = (
+                zip(*(batch[h].to_pylist() for h in headings), strict=True) for batch in batches
+            )
+            for number, row in enumerate(chain.from_iterable(cells)):
+                yield f"Row {number} of {title}", dict(zip(wanted, row, strict=True))
 
     def values(self, wanted: list[int]) -> dict[int, set[str]]:
         types = self._schema.types

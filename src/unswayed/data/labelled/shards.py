@@ -70,3 +70,4 @@ def _copy(file: Parquet, chosen: Mapping[str, str], held_out: bool, inventory: S
                 "in a CSV file."
             )
         inventory.store((image["bytes"] if isinstance(image, dict) else image) or b"")
+    inventory.end()
