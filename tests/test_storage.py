@@ -22,7 +22,7 @@ REPORT = "report run --out report.html"
 @pytest.mark.parametrize(
     ("file", "key", "command"),
     [
-        ("model/history.json", "current", "history model"),
+        ("model/history.json", "versions.0.images", "history model"),
         ("model/history.json", "versions.0.number", "rollback model"),
         ("run/model/model.json", "classes", "predict run run/samples.png"),
         ("run/model/model.json", "mean", "predict run run/samples.png"),
