@@ -9,6 +9,7 @@ from unswayed.benchmarks.planting import STREAM_SEED, alignment, plant_bias
 from unswayed.core import Task
 from unswayed.data.classwise import class_ranks
 from unswayed.data.examples import Examples
+from unswayed.data.object_splits import object_share
 from unswayed.errors import UnswayedError
 from unswayed.evaluation.metrics import group_counts
 
@@ -18,10 +19,21 @@ VALIDATION_ONE_IN = 5
 class GroupCorrelatedBenchmark(BiasedBenchmark):
     """One task for each of `group_names`."""
 
-    def tie(self, pool: Examples, classes: tuple[str, ...], bias: float, most: int | None) -> None:
-        """Make the tasks from `pool`, with at `most` so many images of a class in each."""
+    def tie(
+        self,
+        pool: Examples,
+        classes: tuple[str, ...],
+        bias: float,
+        most: int | None,
+        objects: Tensor | None = None,
+    ) -> None:
+        """Make the tasks from `pool`, with at `most` so many images of a class in each.
+
+        `objects` says which object each image shows.
+        """
         count = len(self.group_names)
-        counts = group_counts(pool.labels, pool.known_groups, (len(classes), count))
+        shape = len(classes), count
+        counts = group_counts(pool.labels, pool.known_groups, shape)
         if counts.min() < VALIDATION_ONE_IN:
             label, group = divmod(int(counts.argmin()), count)
             raise UnswayedError(
@@ -31,9 +43,25 @@ class GroupCorrelatedBenchmark(BiasedBenchmark):
             )
         # The scarcest group of a class decides how many images each task has of it.
         sizes = counts.amin(1).clamp(max=most or len(pool))
-        ranks = class_ranks(pool.labels * count + pool.known_groups)
+        spared = sizes // VALIDATION_ONE_IN
+        cells = pool.labels * count + pool.known_groups
+        ranks = class_ranks(cells)
         used = ranks < sizes[pool.labels]
-        train, validation = _deal(pool[used], ranks[used], sizes, bias, count)
+        if objects is not None:
+            held_out = object_share(cells, 1 / VALIDATION_ONE_IN, objects)
+            held = group_counts(pool.labels[held_out], pool.known_groups[held_out], shape)
+            if not held.all():
+                label, group = divmod(int(held.argmin()), count)
+                raise UnswayedError(
+                    f"{self.group_names[group]}/{classes[label]} shows too few objects to "
+                    "validate on one. Add photos of others."
+                )
+            spared = spared.minimum(held.amin(1))
+            sizes = sizes.minimum(spared + (counts - held).amin(1))
+            # Validation objects take the first ranks, and any of their images left over go unused.
+            ranks = class_ranks(2 * cells + held_out) + ~held_out * spared[pool.labels]
+            used = ranks < torch.where(held_out, spared[pool.labels], sizes[pool.labels])
+        train, validation = _deal(pool[used], ranks[used], sizes, spared, bias, count)
         self.tasks = [Task(index, classes, part, count) for index, part in enumerate(train)]
         self.biases = [
             Bias(alignment((torch.arange(len(classes)) + index) % count, count), part)
@@ -42,18 +70,19 @@ class GroupCorrelatedBenchmark(BiasedBenchmark):
 
 
 def _deal(
-    pool: Examples, ranks: Tensor, sizes: Tensor, share: float, count: int
+    pool: Examples, ranks: Tensor, sizes: Tensor, spared: Tensor, share: float, count: int
 ) -> list[list[Examples]]:
     """Each task's training images, then each task's validation images.
 
-    `pool` has `sizes[c]` ranked images of class c in every group. An image goes to the task that
-    ties its class to its group, or else to one so many tasks earlier. That lead depends only on
-    class and rank, so every task gets the same mix, and every image exactly one task.
+    `pool` has `sizes[c]` ranked images of class c in every group, and the first `spared[c]` are
+    for validation. An image goes to the task that ties its class to its group, or else to one so
+    many tasks earlier. That lead depends only on class and rank, so every task gets the same mix,
+    and every image exactly one task.
     """
     generator = seeds.generator(STREAM_SEED)
     labels = torch.repeat_interleave(sizes)
     starts = sizes.cumsum(0) - sizes
-    held_out = torch.arange(len(labels)) - starts[labels] < (sizes // VALIDATION_ONE_IN)[labels]
+    held_out = torch.arange(len(labels)) - starts[labels] < spared[labels]
     leads = torch.zeros_like(labels)
     for part in (~held_out, held_out):
         leads[part] = plant_bias(labels[part], torch.zeros_like(sizes), share, count, generator)

@@ -10,8 +10,9 @@ from torch import Tensor
 from unswayed.benchmarks.benchmark import Benchmark
 from unswayed.benchmarks.robustness import Robustness
 from unswayed.core import Task
-from unswayed.data.classwise import class_ranks, class_share
+from unswayed.data.classwise import class_ranks
 from unswayed.data.examples import Collection, Examples
+from unswayed.data.object_splits import object_share
 from unswayed.errors import UnswayedError
 from unswayed.evaluation.metrics import accuracy
 from unswayed.evaluation.predictor import Predictor
@@ -39,12 +40,17 @@ class IncrementalBenchmark(Benchmark):
 
     robustness: Robustness
 
-    def arrange(self, collection: Collection, config: Config) -> None:
-        """Cut `collection`, whose labels are in learning order, into tasks."""
+    def arrange(
+        self, collection: Collection, config: Config, objects: Tensor | None = None
+    ) -> None:
+        """Cut `collection`, whose labels are in learning order, into tasks.
+
+        `objects` says which object each training image shows.
+        """
         ends = list(accumulate(task_sizes(len(collection.classes), config)))
         train, test = collection.train, collection.test
         if config.validation:
-            held_out = class_share(train.labels, VALIDATION_SHARE)
+            held_out = object_share(train.labels, VALIDATION_SHARE, objects)
             train, test = train[~held_out], train[held_out]
         if config.images_per_class:
             train, test = (

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse import coo_array  # type: ignore[import-untyped]
+from scipy.sparse.csgraph import connected_components  # type: ignore[import-untyped]
 from torch import Tensor
 
 from unswayed.data.signatures import SIGNATURE_SIZE, signature
@@ -21,12 +21,16 @@ __all__ = ["SIGNATURE_SIZE", "find_objects", "signature"]
 NEIGHBOURS = 12
 RATIO = 0.6
 """A link is shorter than this share of each end's cosine distance to its last neighbour."""
-CROWDED = 0.3
+CROWDED = 0.2
 """That distance counts as at least this, since a video's frames have only each other near."""
+LARGEST_ISLAND = 0.4
+"""A larger share of a class is taken for one of the class's looks, and not for an object."""
 SHRINKAGE = 0.01
 """The share of the total variance that whitening adds to every direction's."""
 WIDTH = 384
 """Wider embeddings are pooled to this."""
+COMPONENTS = 128
+"""Whitening keeps this many principal components."""
 SAMPLE = 8192
 """About how many rows estimate a covariance."""
 BLOCK = 2048
@@ -46,7 +50,8 @@ def find_objects(
     rows = torch.arange(len(labels))
     given = torch.zeros_like(rows, dtype=torch.bool) if ids is None else ids != 0
     links = [] if ids is None else [rows[given][equal_rows(ids[given])]]
-    rows, views = rows[~given], []
+    rows = rows[~given]
+    views: list[Tensor] = []
     if signatures is not None:
         rows = rows[signatures[rows].ne(0).any(1)]
         links.append(rows[equal_rows(signatures[rows])])
@@ -59,8 +64,10 @@ def find_objects(
         views.append(embeddings[rows])
     if views and len(rows):
         classes = labels[rows].unique(return_inverse=True)[1]
-        features = F.normalize(torch.cat([_residuals(view, classes) for view in views], 1))
-        links += [rows[of][_links(features[of])] for of in _members(classes)]
+        views = [_residuals(view, classes) for view in views]
+        for members in _members(classes):
+            features = F.normalize(torch.cat([view[members] for view in views], 1))
+            links.append(rows[members[_links(features)]])
     return components(len(labels), links)
 
 
@@ -92,29 +99,30 @@ def _residuals(view: Tensor, classes: Tensor) -> Tensor:
     """Unit vectors: each row less its class's mean, after PCA whitening with shrinkage."""
     if view.shape[1] > WIDTH:
         view = F.adaptive_avg_pool1d(view, WIDTH)
-    view = view.float().nan_to_num(0, 0, 0)
+    view = view.to(torch.float32, copy=True).nan_to_num_(0, 0, 0)
     view -= (_sums(view, classes) / classes.bincount()[:, None])[classes]
     sample = view[:: 1 + len(view) // SAMPLE].double()
     variances, axes = torch.linalg.eigh(sample.T @ sample)
     added = (SHRINKAGE + 1 / len(sample)) * variances.sum() + 1e-12
-    return F.normalize(view @ (axes / (variances + added).sqrt())[:, -128:].float())
+    return F.normalize(view @ (axes / (variances + added).sqrt())[:, -COMPONENTS:].float())
 
 
 def _links(features: Tensor) -> Tensor:
     """Links among one class's rows, 2×N."""
     links = _close_pairs(features)
     objects = components(len(features), [links])
-    if objects.bincount().max() <= NEIGHBOURS // 2:
+    large = objects.bincount() > NEIGHBOURS
+    if not large.any():
         return links
-    # An object with many photos fills its own neighbourhood, so search again among the means.
-    means = F.normalize(_sums(features, objects))
+    # A large object fills its own neighbourhood, so look for more of it among the objects' means.
+    more = _close_pairs(F.normalize(_sums(features, objects)))
     firsts = equal_rows(objects)[0].unique()
-    return torch.cat([links, firsts[_close_pairs(means)]], 1)
+    return torch.cat([links, firsts[more[:, large[more].any(0)]]], 1)
 
 
 def _close_pairs(features: Tensor) -> Tensor:
-    """The pairs of rows that pass the ratio test, 2×N."""
-    reach = torch.ones(len(features))
+    """The pairs of rows that pass the ratio test or share an island, 2×N."""
+    reach = torch.full((len(features),), torch.inf)
     pairs, lengths = [torch.zeros(2, 0, dtype=torch.int64)], [torch.zeros(0)]
     for rows in _blocks(features):
         if len(rows) < 2:
@@ -124,8 +132,23 @@ def _close_pairs(features: Tensor) -> Tensor:
         reach[rows] = reach[rows].minimum(1 - cosines[:, -1])
         pairs.append(torch.stack([rows[:, None].expand_as(nearest), rows[nearest]]).flatten(1))
         lengths.append(1 - cosines.flatten())
-    ends = torch.cat(pairs, 1)
-    return ends[:, torch.cat(lengths) < RATIO * reach.clamp(min=CROWDED)[ends].amin(0)]
+    ends, length = torch.cat(pairs, 1), torch.cat(lengths)
+    near = length <= reach[ends[0]]
+    ends, length = ends[:, near], length[near]
+    passed = length < RATIO * reach.clamp(CROWDED, 1)[ends].amin(0)
+    return ends[:, passed | _on_island(ends, length < RATIO, len(features))]
+
+
+def _on_island(ends: Tensor, short: Tensor, count: int) -> Tensor:
+    """Which edges lie in a small component of `short` edges that holds all its rows' neighbours.
+
+    A still camera's frames differ by noise alone, so none is much closer than the rest.
+    """
+    parts = components(count, [ends[:, short]])
+    start, end = parts[ends]
+    islands = parts.bincount() <= LARGEST_ISLAND * count
+    islands[start[start != end]] = False
+    return islands[start]
 
 
 def _blocks(features: Tensor) -> Iterator[Tensor]:

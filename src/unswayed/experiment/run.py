@@ -16,6 +16,7 @@ from unswayed.catalog import BACKBONES, DEFAULT_METHOD
 from unswayed.core import Hardware, Method
 from unswayed.core.method import method_class
 from unswayed.data.datasets import Datasets
+from unswayed.data.labelled.table import SUFFIXES
 from unswayed.errors import UnswayedError
 from unswayed.experiment.experiment import Experiment
 from unswayed.experiment.launch import launch
@@ -24,6 +25,8 @@ from unswayed.experiment.settings import Settings
 from unswayed.networks.named import backbone_name
 from unswayed.options import overlay, read_config
 from unswayed.storage import Json, StrPath
+
+TABLE_SUFFIXES = (*SUFFIXES, ".txt", ".parquet")
 
 
 def run(
@@ -87,6 +90,7 @@ def run(
         BACKBONES.check(settings.network.backbone)
     module = backbone if isinstance(backbone, nn.Module) else None
     folder = _default_folder(settings, changes) if out is None else Path(out).expanduser()
+    settings = settings.resuming(folder, changes)
     prepare = partial(_prepare, settings, checked_data(data), module, folder, stop_after, quiet)
     return launch(prepare, device, settings.training.precision, devices)
 
@@ -111,7 +115,7 @@ def default_scale(device: str) -> str:
 def checked_data(data: StrPath | Datasets | None) -> Data:
     if isinstance(data, str | os.PathLike):
         folder = Path(data).expanduser()
-        is_table = folder.is_file() and folder.suffix.lower() in (".csv", ".tsv", ".parquet")
+        is_table = folder.is_file() and folder.suffix.lower() in TABLE_SUFFIXES
         if not (folder.is_dir() or is_table):
             problem = "is not a folder" if folder.exists() else "does not exist"
             raise UnswayedError(f"{folder} {problem}. Give --data the folder of the data set.")

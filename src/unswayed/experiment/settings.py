@@ -1,7 +1,8 @@
 """A run's settings: the benchmark's preset, under a config file, under explicit arguments."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal
 
 from unswayed.benchmarks.benchmark import Benchmark, Data
@@ -11,7 +12,7 @@ from unswayed.core.method import method_name
 from unswayed.errors import UnswayedError
 from unswayed.experiment.presets import preset
 from unswayed.options import overlay, require_tables
-from unswayed.storage import Json
+from unswayed.storage import Json, read_json
 from unswayed.training import folder
 
 TABLES = ("benchmark", "method", "network", "training", "debiasing")
@@ -45,6 +46,23 @@ class Settings:
         values = overlay(preset(benchmark, scale, method, changes), changes)
         return cls(benchmark, method, scale, seed, **_parse(benchmark, method, values))
 
+    def resuming(self, run_folder: Path, changes: Json) -> "Settings":
+        """These settings, for a folder that may hold a run from an earlier release.
+
+        A setting that the run lacks, and `changes` does not state, takes its field's default
+        and not the preset's value, since that default is what earlier releases did.
+        """
+        if not (run_folder / folder.CONFIG).is_file():
+            return self
+        stored = read_json(run_folder / folder.CONFIG, "Choose another --out.")["settings"]
+        if not self._same_kind(stored):
+            return self
+        values = self.to_json()
+        for table in values.keys() & stored.keys():
+            known = {*stored[table], *changes.get(table, {})}
+            values[table] = {name: value for name, value in values[table].items() if name in known}
+        return replace(self, **_parse(self.benchmark_name, self.method_class, values))
+
     @property
     def method_name(self) -> str:
         return method_name(self.method_class)
@@ -61,7 +79,7 @@ class Settings:
     def differences(self, stored: Json) -> list[str]:
         """How `stored`, an earlier `to_json`, differs. What it lacks had its default value."""
         own = self.to_json()
-        if any(stored["run"][key] != own["run"][key] for key in ("benchmark", "method")):
+        if not self._same_kind(stored):
             own, stored = {"run": own["run"]}, {"run": stored["run"]}
         else:
             tables = {name: table for name, table in stored.items() if name != "run"}
@@ -72,6 +90,10 @@ class Settings:
 
     def read_benchmark(self, data: Data) -> Benchmark:
         return BENCHMARKS.load(self.benchmark_name)(self.benchmark, data)
+
+    def _same_kind(self, stored: Json) -> bool:
+        run = stored["run"]
+        return (run["benchmark"], run["method"]) == (self.benchmark_name, self.method_name)
 
 
 def flatten(tables: Json) -> Iterator[tuple[str, Any]]:
