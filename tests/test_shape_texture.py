@@ -138,12 +138,13 @@ def test_a_fixed_total_is_shared_among_the_classes(tmp_path):
 
 def test_ccil_keeps_old_classes_that_finetuning_loses(tmp_path):
     tasks, test = stream("incremental")
+    # λ = 20 presumes a mean over 50 old classes. Over two it would freeze the network.
     ccil, finetune = (
-        train(build(m, epochs=20, head="cosine"), tasks, tmp_path / m.__name__)
-        for m in (Ccil, Finetune)
+        train(build(m, config, epochs=20, head="cosine"), tasks, tmp_path / m.__name__)
+        for m, config in ((Ccil, {"distillation": 1}), (Finetune, {}))
     )
     assert hits(ccil, test[test.labels < 2]).mean() > 0.9
-    assert hits(ccil, test[test.labels >= 2]).mean() > 0.4
+    assert hits(ccil, test[test.labels >= 2]).mean() > 0.9
     assert hits(finetune, test[test.labels < 2]).mean() < 0.5
 
 
