@@ -1,6 +1,5 @@
 """The closed-form head, on images whose pixels are their features."""
 
-import copy
 from unittest import mock
 
 import pytest
@@ -11,18 +10,23 @@ from torch.nn import functional as F
 from torch.utils.data import TensorDataset
 
 import unswayed
+from unswayed.analytic import features
+from unswayed.analytic.bias_correction import held_out_errors, suspect_share
+from unswayed.analytic.discriminant import Discriminant, Offsets, Shrinkage
+from unswayed.analytic.fit import UNMEASURED, Samples, fit
+from unswayed.analytic.folds import NO_FOLD, assign_folds
+from unswayed.analytic.moments import Moments
 from unswayed.benchmarks.biased_pacs import BiasedPacs
 from unswayed.core import Batches, Classifier, Recipe, Task
 from unswayed.data.examples import Examples, Pixels
 from unswayed.errors import UnswayedError
 from unswayed.methods.analytic import Analytic
-from unswayed.methods.parts.discount import held_out_errors, suspect_share
-from unswayed.methods.parts.discriminant import Discriminant
-from unswayed.methods.parts.moments import Moments
 from unswayed.networks.backbone import Backbone
+from unswayed.networks.downloads import DownloadError
+from unswayed.networks.heads import AnalyticHead
 from unswayed.networks.named import DEFAULT_BACKBONE, new_classifier
 from unswayed.networks.saved import load_model, save_model
-from unswayed.preprocessing import Preprocessing
+from unswayed.preprocessing import Overrides, Preprocessing
 
 SIDE = 4
 CENTRES = torch.randn(40, 3, SIDE, SIDE, generator=torch.Generator().manual_seed(0))
@@ -45,8 +49,8 @@ def styled(count, bias, seed=1):
     return Examples.of(pixels.clamp(0, 255).byte(), labels)
 
 
-def undiscounted():
-    return mock.patch("unswayed.methods.analytic.choose_discount", return_value=0)
+def uncorrected():
+    return mock.patch("unswayed.analytic.fit.choose_bias_correction", return_value=0)
 
 
 def names(count):
@@ -61,9 +65,31 @@ def classifier(imported=0):
     return made
 
 
-def learn(parts, folder, imported=0, **config):
-    method = Analytic(classifier(imported), Recipe(epochs=3), Analytic.Config(**config))
-    count = max(imported, *(int(part.labels.max()) + 1 for part in parts))
+def embedded(examples):
+    return examples.images().flatten(1) / 127.5 - 1
+
+
+def fitted(data, imported=0, objects=None, training=None, **options):
+    head = AnalyticHead(3 * SIDE**2)
+    head.grow(max(imported, int(data.labels.max()) + 1))
+    head.imported.assign(
+        torch.arange(len(head.weight)) < imported, *classifier(imported).head.parameters()
+    )
+    rows = torch.arange(len(data))
+    objects, training = (
+        rows if objects is None else objects,
+        rows >= 0 if training is None else training,
+    )
+    return fit(head, Samples(embedded(data), data.labels, objects, training), **options)
+
+
+def right(head, examples):
+    return (head(embedded(examples)).argmax(1) == examples.labels).float()
+
+
+def learn(parts, folder):
+    method = Analytic(classifier(), Recipe(epochs=3), Analytic.Config())
+    count = max(int(part.labels.max()) + 1 for part in parts)
     return train(method, [Task(i, names(count), part) for i, part in enumerate(parts)], folder)
 
 
@@ -79,36 +105,71 @@ def test_plain_batches_give_each_image_once_in_order_and_uncropped():
     assert [batch.positions.tolist() for batch in batches] == [[0, 1], [2, 3], [4]]
 
 
-def test_statistics_count_each_image_once(tmp_path):
+def test_moments_add_and_subtract():
     data = blobs([20, 13])
-    moments = learn([data], tmp_path, imported=1).moments["unit"]
-    units = F.normalize(data.images().flatten(1).double() - 127.5)
+    rows = embedded(data).double()
+    first, second, extra = (
+        Moments.of(rows[s], data.labels[s], 2) for s in map(slice, (0, 25, 3), (25, 33, 9))
+    )
+    moments = first + extra + second - extra
     assert moments.counts.tolist() == [20, 13]
-    pooled = (19 * units[:20].T.cov() + 12 * units[20:].T.cov()) / 31
+    pooled = (19 * rows[:20].T.cov() + 12 * rows[20:].T.cov()) / 31
     torch.testing.assert_close(moments.covariance, pooled, atol=1e-7, rtol=0)
 
 
 def test_discriminant_by_hand():
-    discriminant = Discriminant.of(torch.diag(torch.tensor([1.0, 3.0])), 10, shrinkage=0.5)
+    discriminant = Discriminant.of(torch.diag(torch.tensor([1.0, 3.0])), 10, Shrinkage(0.5, 2))
     weight, bias = discriminant.rows(torch.tensor([[3.0, 5.0]]))
     assert [*weight[0].tolist(), bias.item()] == pytest.approx([2, 2, -8])
     assert discriminant.noise.item() == pytest.approx((28 / 15) / (1 - 7 / 75))
 
 
 def test_directions_by_hand():
-    means, counts = torch.tensor([[7.0, 1], [1, 1]]), torch.tensor([1, 1])
-    weight, bias = Discriminant(torch.eye(2), noise=torch.tensor(10)).directions(means, counts)
+    plain = torch.tensor([[3.0, 0], [-3, 0]])
+    weight, bias = Offsets(torch.tensor([4.0, 1]), plain, plain, torch.ones(2)).directions(10)
     # Each offset's squared length is 9, of which noise explains 10/2.
     assert (weight.tolist(), bias.tolist()) == ([[1.5, 0], [-1.5, 0]], [-6, 6])
 
 
-@pytest.mark.parametrize("imported", [0, 3])
-def test_any_order_of_parts_equals_all_at_once(imported, tmp_path):
+def test_any_order_of_tasks_equals_all_at_once(tmp_path):
     data, images = blobs([0, 30, 5, 40, 9, 1], noise=2), blobs([20] * 6, 2, seed=2).images()
     order = torch.randperm(len(data), generator=torch.Generator().manual_seed(0))
-    whole = learn([data], tmp_path / "whole", imported)
-    parts = learn([data[rows] for rows in order.split([1, 33, 51])], tmp_path / "parts", imported)
+    whole = learn([data], tmp_path / "whole")
+    parts = learn([data[rows] for rows in order.split([1, 33, 51])], tmp_path / "parts")
     torch.testing.assert_close(parts.predict(images), whole.predict(images), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("count", [20, 200])
+def test_the_span_and_float32_sums_give_what_float64_does(count, monkeypatch):
+    data, test = blobs([count, count // 2, count], noise=3), embedded(blobs([9] * 3, 3, seed=2))
+    monkeypatch.setattr(features, "ROWS_AT_ONCE", 64)
+    quick = fitted(data)
+    monkeypatch.setattr(
+        features.FeatureSpace, "around", lambda head, _: features.FeatureSpace.whole(head)
+    )
+    plain = fitted(data)
+    torch.testing.assert_close(quick.head(test), plain.head(test), atol=2e-3, rtol=2e-3)
+    assert torch.equal(quick.answers, plain.answers)
+
+
+def test_folds_by_hand():
+    labels, objects = torch.tensor([[0, 1, 0, 0, 1, 1, 0], [7, 3, 7, 2, 2, 5, 9]])
+    training = torch.tensor([1, 1, 0, 1, 1, 1, 0]).bool()
+    assert assign_folds(labels, objects, training).tolist() == [0, 0, 0, 1, 1, 1, NO_FOLD]
+
+
+def test_no_answer_comes_from_a_head_that_saw_the_object():
+    scenes = blobs([90], noise=2)
+    data = Examples.of(scenes.images().repeat(3, 1, 1, 1), (torch.arange(90) % 3).repeat(3))
+    leaky, grouped = (fitted(data, objects=o) for o in (None, torch.arange(90).repeat(3)))
+    assert (leaky.answers == data.labels).float().mean() > 0.7
+    assert 0.2 < (grouped.answers == data.labels).float().mean() < 0.47
+    assert grouped.head(embedded(blobs([200], 2, seed=2))).softmax(1).amax(1).mean() < 0.45
+
+
+def test_a_class_of_one_object_is_not_measured():
+    found = fitted(blobs([4, 3]), objects=torch.tensor([0, 1, 2, 3, 4, 4, 4]))
+    assert found.answers.tolist() == [0] * 4 + [UNMEASURED] * 3
 
 
 def test_suspect_share_by_hand():
@@ -125,26 +186,26 @@ def test_estimated_errors_match_new_images_with_more_dimensions_than_images():
     labels, estimated, measured = torch.arange(4000) % 2, [], []
     for _ in range(20):
         features = (centres[labels] + scales * torch.randn(4000, 200)).double()
-        sums = Moments(200)
-        sums.grow_to(2)
-        sums.add(features[:100], labels[:100])
-        discriminant = Discriminant.of(sums.covariance, sums.freedom, 0.5)
-        offsets = sums.means - sums.means.mean(0)
-        errors = held_out_errors(discriminant, sums.covariance, offsets, sums.counts)
-        for discount in (0, 17):
-            rows = discriminant.directions(sums.means, sums.counts, discount)
+        sums = Moments.of(features[:100], labels[:100], 2)
+        shrinkage = Shrinkage(0.5, float(sums.covariance.diagonal().mean()))
+        discriminant = Discriminant.of(sums.covariance, sums.dof, shrinkage)
+        plain = sums.means - sums.means.mean(0)
+        offsets = Offsets(sums.means.mean(0), plain, plain @ discriminant.precision, sums.counts)
+        errors = held_out_errors(discriminant, sums.covariance, offsets)
+        for correction in (0, 17):
+            rows = offsets.directions(discriminant.noise, correction)
             wrong = F.linear(features, *rows).argmax(1) != labels
             measured.append(wrong[100:].double().mean())
             # These margins are normal, so the logistic tail is exchanged for theirs.
-            estimated.append(torch.special.ndtr(errors(discount).logit() / 1.814).mean())
+            estimated.append(torch.special.ndtr(errors(correction).logit() / 1.814).mean())
     estimated, measured = (torch.stack(e).view(-1, 2).mean(0) for e in (estimated, measured))
     assert measured[1] > measured[0] + 0.05
     torch.testing.assert_close(estimated, measured, atol=0.025, rtol=0)
 
 
-def test_the_discount_mends_conflicting_images_in_any_order_of_parts(tmp_path):
+def test_the_bias_correction_mends_conflicting_images_in_any_order_of_parts(tmp_path):
     data, conflicting, aligned = styled(60, 0.95), styled(200, 0, seed=2), styled(200, 1, seed=3)
-    with undiscounted():
+    with uncorrected():
         plain = learn([data], tmp_path / "plain")
     whole = learn([data], tmp_path / "whole")
     assert 1 - hits(whole, conflicting).mean() < 0.75 * (1 - hits(plain, conflicting).mean())
@@ -155,16 +216,16 @@ def test_the_discount_mends_conflicting_images_in_any_order_of_parts(tmp_path):
 
 
 @pytest.mark.parametrize("case", ["unbiased", "fully biased", "wrong labels"])
-def test_the_discount_does_no_harm(case, tmp_path):
+def test_the_bias_correction_does_no_harm(case, tmp_path):
     data, test = (styled(n, 0.25 if case == "unbiased" else 1, seed=n) for n in (60, 500))
     if case == "wrong labels":  # which make the class itself look like a shortcut
         data = Examples.of(data.images(), torch.cat([data.labels[:40].roll(1), data.labels[40:]]))
-    with undiscounted():
+    with uncorrected():
         plain = learn([data], tmp_path / "plain")
     assert hits(learn([data], tmp_path / "own"), test).mean() >= hits(plain, test).mean() - 0.01
 
 
-def test_a_folder_solved_without_the_discount_is_kept_until_its_next_update(tmp_path):
+def test_a_folder_solved_without_the_bias_correction_is_kept_until_its_next_update(tmp_path):
     def new_learner():
         return unswayed.Learner(backbone=nn.Flatten(), size=SIDE, quiet=True, device="cpu")
 
@@ -173,7 +234,7 @@ def test_a_folder_solved_without_the_discount_is_kept_until_its_next_update(tmp_
 
     data, images = styled(60, 0.95), styled(20, 0, seed=2).images()
     earlier, at_once = new_learner(), new_learner()
-    with undiscounted():
+    with uncorrected():
         earlier.learn(dataset(data[40:]))
     earlier.save(tmp_path)
     opened = unswayed.Learner.load(tmp_path, backbone=nn.Flatten(), quiet=True, device="cpu")
@@ -184,20 +245,21 @@ def test_a_folder_solved_without_the_discount_is_kept_until_its_next_update(tmp_
     torch.testing.assert_close(*logits, atol=1e-3, rtol=1e-3)
 
 
-def test_the_discount_on_biased_pacs(shared, tmp_path):
+def test_the_bias_correction_on_biased_pacs(shared, tmp_path):
     """At half the usual size, where it mends about a fifth of the errors."""
     config = BiasedPacs.Config(bias=0.9, size=112, test_images=420)
     pacs = BiasedPacs(config, shared("data/pacs"))
     try:
-        pretrained = new_classifier(DEFAULT_BACKBONE, config.size)
-    except UnswayedError as error:
+        pretrained = new_classifier(DEFAULT_BACKBONE, Overrides(size=config.size))
+    except DownloadError as error:
         pytest.skip(str(error))
     method = train(Analytic(pretrained, Recipe(), Analytic.Config()), pacs.tasks[:1], tmp_path)
     labels = pacs.test.labels
     with torch.no_grad():
-        features, logits = method.classifier(pacs.test.images())
-    with undiscounted():
-        plain = method.scores_without(features, labels, torch.zeros_like(labels, dtype=torch.bool))
+        embeddings, logits = method.classifier(pacs.test.images())
+    with uncorrected():
+        method.solve()
+    plain = method.classifier.head(embeddings)
     conflicting = pacs.test.known_groups != labels % 4
     before, after = ((scores.argmax(1) != labels).float() for scores in (plain, logits))
     assert after[conflicting].sum() <= 0.9 * before[conflicting].sum()
@@ -211,85 +273,85 @@ def test_small_classes_lose_nothing_when_others_are_large(tmp_path):
     assert hits(learn(data, tmp_path / "unequal"), test).mean() >= among_equals > 0.3
 
 
-def test_the_backbone_is_frozen_and_the_observer_sees_its_features(tmp_path):
+def test_a_class_that_grows_takes_nothing_from_the_others():
+    gains = []
+    for seed in range(8):
+        test = blobs([0, 200, 200, 200], noise=3, seed=100 + seed)
+        small = blobs([8] * 4, noise=3, seed=seed)
+        grown = blobs([300], noise=3, seed=50 + seed)
+        both = Examples.of(
+            torch.cat([small.images(), grown.images()]), torch.cat([small.labels, grown.labels])
+        )
+        gains.append(right(fitted(both).head, test).mean() - right(fitted(small).head, test).mean())
+    assert torch.stack(gains).mean() > -0.03
+
+
+def test_the_backbone_is_frozen(tmp_path):
     (task, _), _ = stream("incremental", per_task=17)
-    method, seen = build(Analytic), {}
-    before = copy.deepcopy(method.classifier).eval()
-    method.observer = lambda at, features: seen.update(zip(at.tolist(), features, strict=True))
+    method = build(Analytic)
+    with torch.no_grad():
+        expected = method.classifier.eval().backbone(
+            method.classifier.normalise(task.train.images())
+        )
     train(method, [task], tmp_path)
-    expected = before.backbone(before.normalise(task.train.images()))
-    torch.testing.assert_close(torch.stack([seen[i] for i in range(17)]), expected)
+    torch.testing.assert_close(method.embeddings, expected.half())
     torch.testing.assert_close(method.classifier(task.train.images()).features, expected)
 
 
 @pytest.mark.parametrize("imported", [0, 2])
-def test_scores_without_equal_never_having_learned(imported, tmp_path):
-    data = blobs([30] * 4)
+def test_held_out_rows_are_answered_as_if_never_given(imported):
+    data = blobs([30] * 4, noise=3)
     out = torch.arange(len(data)) % 5 == 0
-    method = learn([data], tmp_path / "all", imported)
-    features, logits = method.classifier(data.images())
-    expected = learn([data[~out]], tmp_path / "rest", imported).predict(data.images())
-    scores = method.scores_without(features, data.labels, out)
-    torch.testing.assert_close(scores, expected, atol=1e-3, rtol=1e-4)
-    assert torch.equal(method.predict(data.images()), logits)
+    expected = fitted(data[~out], imported).head(embedded(data[out])).argmax(1)
+    assert torch.equal(fitted(data, imported, training=~out).answers[out], expected)
 
 
-def test_scores_without_rounded_features_down_to_one_image_a_class(tmp_path):
+def test_two_images_a_class_measure_each_other():
     data = blobs([2] * 8)
-    method, out = learn([data], tmp_path), torch.arange(16) % 2 == 0
-    rounded = method.classifier(data.images()).features.half().float()
-    assert torch.equal(method.scores_without(rounded, data.labels, out).argmax(1), data.labels)
+    assert torch.equal(fitted(data).answers, data.labels)
 
 
-def test_before_any_update_an_imported_classifier_is_itself():
-    data, original = blobs([9] * 5), classifier(imported=3)
-    features, logits = original(data.images())
-    method = Analytic(original, Recipe(), Analytic.Config())
-    scores = method.scores_without(features, data.labels, torch.zeros(45, dtype=torch.bool))
-    for own in (scores, method.predict(data.images())):
-        torch.testing.assert_close(own.softmax(1), logits.softmax(1))
+def test_before_any_training_image_an_imported_classifier_is_itself():
+    data = blobs([9] * 3)
+    head = fitted(data, imported=3, training=data.labels < 0).head
+    expected = classifier(imported=3)(data.images()).logits
+    torch.testing.assert_close(head(embedded(data)).softmax(1), expected.softmax(1))
 
 
 @pytest.mark.parametrize("counts", [[0, 0, 0, 0, 60], [0, 0, 0, 0, 60, 60], [60, 3, 0, 0, 60, 60]])
-def test_imported_classes_survive_new_ones(counts, tmp_path):
-    method = learn([blobs(counts)], tmp_path, imported=4)
-    test = blobs([50] * len(counts), seed=2)
-    assert hits(method, test).view(-1, 50).mean(1).min() >= 0.9
-    images = blobs([50] * 6, noise=4).images()
+def test_imported_classes_survive_new_ones(counts):
+    head = fitted(blobs(counts), imported=4).head
+    assert right(head, blobs([50] * len(counts), seed=2)).view(-1, 50).mean(1).min() >= 0.9
+    test = blobs([50] * 6, noise=4)
     unseen = [c for c in range(4) if counts[c] < 60]
-    ranked, original = method.predict(images), classifier(imported=4)(images).logits
+    ranked, original = head(embedded(test)), classifier(imported=4)(test.images()).logits
     assert torch.equal(ranked[:, unseen].argmax(1), original[:, unseen].argmax(1))
 
 
-def test_images_of_imported_classes_correct_them(tmp_path):
+def test_images_of_imported_classes_correct_them():
     train_set, test = blobs([40, 40]), blobs([40, 40], seed=2)
     swapped = [Examples.of(part.images(), 1 - part.labels) for part in (train_set, test)]
-    assert hits(learn(swapped[:1], tmp_path, imported=2), swapped[1]).mean() >= 0.95
+    assert right(fitted(swapped[0], imported=2).head, swapped[1]).mean() >= 0.95
 
 
-def test_caution_trades_new_classes_for_imported_ones(tmp_path):
-    data, images = blobs([0, 0, 50], noise=2), blobs([50] * 3, noise=2, seed=2).images()
-    bold, careful = (learn([data], tmp_path / str(c), 2, caution=c) for c in (0, 2))
-    claimed = [(method.predict(images).argmax(1) == 2).sum() for method in (bold, careful)]
-    assert claimed[0] > claimed[1]
+def test_caution_trades_new_classes_for_imported_ones():
+    data, test = blobs([0, 0, 50], noise=2), embedded(blobs([50] * 3, noise=2, seed=2))
+    bold, careful = ((fitted(data, 2, caution=c).head(test).argmax(1) == 2).sum() for c in (0, 2))
+    assert bold > careful
 
 
-@pytest.mark.parametrize("imported", [0, 2])
-def test_calibration_matches_confidence_to_accuracy(imported, tmp_path):
-    counts = [0] * imported + [10] * 6
-    method = learn([blobs(counts, noise=3)], tmp_path, imported)
-    test = blobs([10 * count for count in counts], noise=3, seed=2)
-    features, before = method.classifier(test.images())
-    for _ in range(2):
-        scores = method.scores_without(features, test.labels, torch.zeros(600, dtype=torch.bool))
-        method.calibrate(scores, test.labels)
-    confidence, predicted = method.predict(test.images()).softmax(1).max(1)
-    assert torch.equal(predicted, before.argmax(1))
-    assert abs(confidence.mean() - (predicted == test.labels).float().mean()) < 0.04
+@pytest.mark.parametrize(("imported", "each"), [(0, 3), (0, 10), (0, 100), (2, 100)])
+def test_confidence_matches_accuracy_on_new_images(imported, each):
+    gaps = []
+    for seed in range(8 if each < 100 else 1):
+        head = fitted(blobs([0] * imported + [each] * 6, noise=3, seed=seed), imported).head
+        test = blobs([0] * imported + [100] * 6, noise=3, seed=50 + seed)
+        gaps.append(head(embedded(test)).softmax(1).amax(1).mean() - right(head, test).mean())
+    assert abs(torch.stack(gaps).mean()) < (0.04 if each > 3 else 0.1)
 
 
 def test_a_saved_model_scores_the_same(tmp_path):
-    method, images = learn([blobs([0, 0, 30])], tmp_path, imported=2), blobs([5] * 3).images()
+    method, images = learn([blobs([9, 9, 30])], tmp_path), blobs([5] * 3).images()
     save_model(tmp_path / "model", method.deployed, "custom:flatten")
     loaded = load_model(tmp_path / "model", backbone=nn.Flatten())
     assert torch.equal(loaded(images).logits, method.predict(images))

@@ -9,8 +9,6 @@ import sys
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 from streams import CLASSES, assert_same_state, patterns
 from torch import nn
@@ -19,9 +17,7 @@ import unswayed
 from unswayed import Learner, UnswayedError, UpdateRefused, storage
 from unswayed.catalog import METHODS
 from unswayed.cli import main
-from unswayed.learner import settings
 from unswayed.learner.history import History
-from unswayed.learner.intake import _first_occurrences
 
 ROWS, COLUMNS, CHEQUERS, PLAIN = CLASSES
 TRAINED = {"training": {"epochs": 8, "batch_size": 16, "learning_rate": 0.02}}
@@ -76,9 +72,8 @@ def test_updates_in_any_order_and_in_parts_equal_one_update(tmp_path):
     update = in_steps.learn(write(tmp_path / "c", {ROWS: 67}, first=3))
     assert in_steps.classes == (PLAIN, ROWS, CHEQUERS, COLUMNS)
     assert [(c.new, c.images, c.held_out) for c in update.classes] == [
-        (False, 0, 0), (False, 67, 14), (False, 0, 6), (False, 0, 3),
+        (False, 0, 2), (False, 67, 70), (False, 0, 30), (False, 0, 12),
     ]  # fmt: skip
-    assert update.unmeasured == [PLAIN]
     torch.testing.assert_close(by_name(in_steps), by_name(at_once), atol=1e-3, rtol=0)
     assert accuracy(in_steps) > 0.8
     assert not in_steps.holds_images
@@ -97,13 +92,6 @@ def test_the_same_images_are_not_counted_twice(method, tmp_path):
     )
     assert by_name(learner).equal(before)
     assert learner.learn(write(tmp_path / "more", {ROWS: 23})).images in (2, 3)
-
-
-@given(*[st.lists(st.tuples(st.integers(-2, 2), st.integers(0, 2)), max_size=12)] * 2)
-def test_first_occurrences(rows, earlier):
-    expected = [row not in earlier + rows[:index] for index, row in enumerate(rows)]
-    tensors = (torch.tensor(pairs, dtype=torch.long).view(-1, 2) for pairs in (rows, earlier))
-    assert _first_occurrences(*tensors).tolist() == expected
 
 
 def test_the_users_own_split_is_measured_on_and_never_learned(tmp_path):
@@ -170,7 +158,9 @@ def test_exemplars_outlive_the_folders_that_they_came_from(tmp_path):
 
 
 def test_imported_weights_teach_from_the_first_step_and_what_is_unmeasured_is_said(tmp_path):
-    deployed = new_learner("finetune")
+    # A backbone that is trained hard on two patterns maps the plain one onto them.
+    gently = TRAINED["training"] | {"learning_rate": 0.002, "head_rate_factor": 30}
+    deployed = new_learner("finetune", {"training": gently})
     deployed.learn(write(tmp_path / "old", {ROWS: 40, COLUMNS: 40}))
     deployed.save(tmp_path / "deployed")
     new, results = write(tmp_path / "new", {CHEQUERS: 20, PLAIN: 20}), {}
@@ -183,7 +173,7 @@ def test_imported_weights_teach_from_the_first_step_and_what_is_unmeasured_is_sa
         results[method] = by_name(learner)
     assert not torch.allclose(results["lwf"], results["finetune"], atol=1e-3)
     assert accuracy(learner, (ROWS, COLUMNS)) > 0.9
-    assert accuracy(learner, (CHEQUERS, PLAIN)) > 0.4
+    assert accuracy(learner, (CHEQUERS, PLAIN)) > 0.7
 
 
 def test_a_class_in_another_unicode_form_is_the_same_and_a_near_miss_is_refused(tmp_path):
@@ -211,8 +201,6 @@ def test_saving_never_drops_anothers_update(tmp_path):
     with pytest.raises(UnswayedError, match="saving would drop it"):
         learner.save(model)
     assert len(History.read(model).versions) == 2
-    with pytest.raises(UnswayedError, match="only its own state can continue"):
-        new_learner(weights=model)
     assert len(list(model.glob("backbones/*"))) == 1
 
 
@@ -227,7 +215,7 @@ def files(folder):
     return {
         path: path.read_bytes()
         for path in folder.rglob("*")
-        if path.is_file() and path.name != ".lock"
+        if path.is_file() and path.name != ".lock" and "unfinished" not in path.parts
     }
 
 
@@ -274,19 +262,11 @@ def test_a_mistake_leaves_the_model_as_it_was(model, options, message, tmp_path,
     assert files(model) == before
 
 
-def test_a_model_from_before_a_setting_existed_still_learns(tmp_path, monkeypatch):
-    resolve = settings.resolve
-
-    def as_in_the_first_release(*arguments):
-        tables = resolve(*arguments)
-        del tables["training"]["perturb"]
-        return tables
-
-    options = "--method", "er", "--backbone", "pooled-cnn", "--size", "16", "--epochs", "1"
-    with monkeypatch.context() as patch:
-        patch.setattr(settings, "resolve", as_in_the_first_release)
-        assert learn(tmp_path / "old", write(tmp_path / "a", {ROWS: 4, PLAIN: 4}), *options) == 0
-    assert learn(tmp_path / "old", write(tmp_path / "b", {COLUMNS: 4}), *options) == 0
+def test_a_model_from_before_a_setting_existed_still_learns(model, tmp_path):
+    manifest = storage.read_json(path := model / "versions/1/manifest.json")
+    del manifest["spec"]["settings"]["training"]["perturb"]
+    storage.write_json(path, manifest)
+    assert learn(model, tmp_path / "second") == 0
 
 
 def test_bad_input_creates_nothing_and_other_folders_are_left_alone(tmp_path, capsys):
@@ -301,7 +281,9 @@ def test_bad_input_creates_nothing_and_other_folders_are_left_alone(tmp_path, ca
     assert learn(tmp_path / "model", data, "--skip-unreadable") == 0
 
 
-def test_a_full_disk_at_any_write_leaves_the_previous_version_whole(model, tmp_path, monkeypatch):
+def test_a_full_disk_at_any_write_leaves_the_previous_version_whole(
+    model, tmp_path, monkeypatch, capsys
+):
     before, sync = files(model), os.fsync
     for writes in range(20):
         room = iter(range(writes))
@@ -315,7 +297,9 @@ def test_a_full_disk_at_any_write_leaves_the_previous_version_whole(model, tmp_p
         if learn(model, tmp_path / "second") == 0:
             break
         assert files(model) == before
+        assert learn(model, tmp_path / "second", "--max-forgetting", "-1") == 2
     assert writes > 4
+    assert capsys.readouterr().err.count("Resuming") == writes - 1  # once there is a checkpoint
     assert History.read(model).current_number == 2
 
 

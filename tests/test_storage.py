@@ -31,6 +31,8 @@ REPORT = "report run --out report.html"
         ("run/results.json", "metrics", REPORT),
         ("run/results.json", "settings.benchmark", REPORT),
         ("run/results.json", "curves.0.task", REPORT),
+        ("run/results.json", "hardware.name", REPORT),
+        ("run/results.json", "details", REPORT),
     ],
 )
 def test_a_missing_key_names_its_file(file, key, command, tmp_path, monkeypatch, capsys):

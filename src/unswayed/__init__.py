@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from unswayed.experiment.result import Result
     from unswayed.experiment.run import run
     from unswayed.learner.learner import Learner
-    from unswayed.learner.store import open_model as load_model
+    from unswayed.learner.opening import load_classifier as load_model
     from unswayed.learner.update import UpdateRefused
     from unswayed.transforms.corruptions import corrupt
 
@@ -33,7 +33,7 @@ _HOMES = {
     "Result": "experiment.result:Result",
     "UpdateRefused": "learner.update:UpdateRefused",
     "corrupt": "transforms.corruptions:corrupt",
-    "load_model": "learner.store:open_model",
+    "load_model": "learner.opening:load_classifier",
     "run": "experiment.run:run",
 }
 

@@ -9,6 +9,8 @@ T = TypeVar("T")
 RENAMED_KEYS = {
     r"(springs\.\d+)\.stiffness": r"\1.fisher",
     r"(springs\.\d+)\.rest": r"\1.anchor",
+    r"((?:classifier\.)?head)\.claims\.(weight|bias)": r"\1.new_classes.\2",
+    r"((?:classifier\.)?head)\.rivals\.(weight|bias)": r"\1.old_prototypes.\2",
     r"shortcut\.fickle": "shortcut.cue_shifted",
 }
 """Patterns of whole keys in a method's state dict of format 1, each with today's key."""

@@ -14,7 +14,7 @@ from unswayed.migrations import migrate_tensors
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT = 1
+FORMAT = 2
 PARTIAL = ".partial"
 
 Json = dict[str, Any]
@@ -56,6 +56,10 @@ def writing(path: Path) -> Iterator[None]:
 def write_json(path: Path, content: Json) -> None:
     text = json.dumps({"format": FORMAT, **content}, indent=1, allow_nan=False)
     write_bytes(path, text.encode() + b"\n")
+
+
+class LaterFormatError(UnswayedError):
+    """The file is whole, and from a later release."""
 
 
 class MissingKeyError(UnswayedError, KeyError):
@@ -140,6 +144,6 @@ def checksum(tensors: Mapping[str, "Tensor"], notes: str) -> str:
 
 def _check_version(path: Path, version: int) -> None:
     if version > FORMAT:
-        raise UnswayedError(
+        raise LaterFormatError(
             f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade Unswayed."
         )

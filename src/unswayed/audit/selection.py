@@ -11,7 +11,6 @@ from torch.utils.data import Dataset
 
 from unswayed.data.examples import Examples
 from unswayed.data.labelled import Labelled, match_classes, read_labelled
-from unswayed.data.labelled.listing import list_data
 from unswayed.errors import UnswayedError
 from unswayed.model import Model
 from unswayed.storage import StrPath
@@ -74,8 +73,7 @@ def select(
     every = labelled.examples
     cells = _cells(every.labels, labelled.classes, every.groups, labelled.group_names)
     listed = Counter(zip(cells, labelled.held_out.tolist(), strict=True))
-    if skip_unreadable:
-        listed |= _listed(data, columns)
+    listed.update((Cell(label, group), held_out) for label, group, held_out in labelled.skipped)
     has_split = any(held_out for _, held_out in listed)
     names = sorted({str(cell.label) for cell, _ in listed})
     label_of = dict(zip(names, match_classes(names, model.classes), strict=True))
@@ -119,17 +117,6 @@ def select(
         notes=list(labelled.notes),
     )
     return Selection(labelled, examples, cells, seen, offered, coverage)
-
-
-def _listed(data: StrPath | Dataset[Any], columns: Mapping[str, str]) -> Counter[tuple[Cell, bool]]:
-    """The count of images, readable or not, in each cell and on each side of the split."""
-    inventory = list_data(data, columns)
-    rows = torch.arange(len(inventory))
-    if not len(rows):
-        raise UnswayedError("--skip-unreadable reads the data twice. Give data that allows it.")
-    groups, group_names = inventory.groups.numbered(rows) if len(inventory.groups) else (None, ())
-    cells = _cells(*inventory.labels.numbered(rows), groups, group_names)
-    return Counter(zip(cells, map(bool, inventory.held_out), strict=True))
 
 
 def _cells(

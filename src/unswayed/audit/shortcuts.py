@@ -1,6 +1,7 @@
 """Whether a model's answers rest on colour, texture or background."""
 
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Literal
 
 from unswayed.audit import probes
@@ -13,6 +14,8 @@ from unswayed.transforms.swaps import style_strength
 
 RELIANCE, SWAY = 30, 25
 """A cue is a shortcut if both are exceeded. From reliance alone, the faintest lean would count."""
+ONE_SIDED = NormalDist().inv_cdf(0.95) / NormalDist().inv_cdf(1 - ALPHA / 2)
+"""The reach of a one-sided 95% bound, as a share of an interval's."""
 
 Verdict = Literal["shortcut", "partial", "clear", "undecided"]
 
@@ -34,8 +37,11 @@ class Probe:
 
     @property
     def settled(self) -> bool:
-        """Whether a shortcut is either shown or ruled out."""
-        return all(self._above) or any(self._below)
+        """Whether a shortcut is shown, or ruled out by a one-sided equivalence test at 5%."""
+        bounds = (
+            (e.value + ONE_SIDED * (e.high - e.value), limit) for e, limit in self._limits if e
+        )
+        return all(self._above) or any(bound <= limit for bound, limit in bounds)
 
     @property
     def _above(self) -> list[bool]:

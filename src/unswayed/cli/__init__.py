@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import tyro
 from tyro.conf import arg, subcommand
 
-from unswayed.cli import audit, experiments, images, learn, names, reproduce, serve
+from unswayed.cli import audit, edits, experiments, images, learn, names, reproduce, serve
 from unswayed.errors import Interrupted, UnswayedError
 
 Apply = Annotated[Any, subcommand("apply", constructor=images.stylize_apply)]
@@ -38,6 +38,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 "export": serve.export,
                 "history": learn.history,
                 "rollback": learn.rollback,
+                "forget": edits.forget,
+                "rename": edits.rename,
+                "merge": edits.merge,
+                "rebuild": edits.rebuild,
+                "prune": learn.prune,
                 "corrupt": images.corrupt,
                 "stylize": stylize,
             },

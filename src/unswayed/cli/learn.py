@@ -2,14 +2,22 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Literal
 
 from tyro.conf import arg
 
-from unswayed.cli.options import Assignments, ConfigFile, Model, Name, OptionalName, read_settings
+from unswayed.cli.options import (
+    Assignments,
+    Columns,
+    ConfigFile,
+    Model,
+    Name,
+    OptionalName,
+    read_columns,
+    read_settings,
+)
 
-if TYPE_CHECKING:
-    from unswayed.learner.history import History
+Colour = Annotated[tuple[float, float, float] | None, arg(metavar="R G B")]
 
 
 def learn(
@@ -21,6 +29,12 @@ def learn(
     method: OptionalName = None,
     backbone: OptionalName = None,
     size: int | None = None,
+    mean: Colour = None,
+    deviation: Colour = None,
+    crop: Annotated[float | None, arg(metavar="FRACTION")] = None,
+    crop_mode: Literal["center", "squash", "border"] | None = None,
+    interpolation: OptionalName = None,
+    columns: Columns = [],  # noqa: B006
     max_forgetting: Annotated[float | None, arg(metavar="POINTS")] = None,
     epochs: int | None = None,
     skip_unreadable: bool = False,
@@ -31,6 +45,8 @@ def learn(
 ) -> int:
     """Create or update a model from labelled images. It gains a version, or does not change.
 
+    A known image under another class corrects its label.
+
     Args:
         model: The model's folder.
         data: Class folders, with or without train/val/test; a CSV of paths and labels; or Parquet.
@@ -39,6 +55,12 @@ def learn(
         method: For a new model: a name from `unswayed list`. Without it: analytic.
         backbone: For a new model: timm/NAME, torchvision/NAME, or a name from `unswayed list`.
         size: For a new model: the side in pixels that images are scaled to.
+        mean: For a new model: what is subtracted from pixels in [0, 1].
+        deviation: For a new model: what they are then divided by.
+        crop: For a new model: the share of the scaled picture's side that is kept.
+        crop_mode: For a new model: cut an oblong picture, stretch it, or pad it.
+        interpolation: For a new model: bicubic, bilinear, nearest, lanczos, box or hamming.
+        columns: The heading of a table's path, label, group, split or object.
         max_forgetting: Refuse the update, with status 1, if the old classes lose more on average.
         epochs: Passes over this update's images, for a method that trains by gradient.
         skip_unreadable: Leave out damaged images, rather than stop at them.
@@ -47,26 +69,28 @@ def learn(
         assignments: One setting, over the file's: for example method.buffer=2000.
         device: auto, cpu, mps, cuda or cuda:N.
     """
-    from unswayed.cli.updates import show_update
-    from unswayed.learner.learner import update_folder
-    from unswayed.learner.origin import Choices
+    from unswayed.cli.updates import show_outcome, show_update
+    from unswayed.learner.choices import Choices
+    from unswayed.learner.learner import Learner
     from unswayed.learner.update import UpdateRefused
+    from unswayed.preprocessing import Overrides
 
-    choices = Choices(
-        method, backbone, size, weights, classes, read_settings(config, assignments), seed
+    stated = {"size": size, "mean": mean, "deviation": deviation, "crop": crop}
+    overrides = Overrides.parse(
+        stated | {"crop_mode": crop_mode, "interpolation": interpolation}, "model"
     )
+    settings = read_settings(config, assignments)
+    choices = Choices(method, backbone, overrides, weights, classes, settings, seed)
     try:
-        update, versions = update_folder(
-            model, data, choices, max_forgetting=max_forgetting, epochs=epochs,
-            skip_unreadable=skip_unreadable, device=device,
+        update = Learner.update_folder(
+            model, data, choices, device, max_forgetting=max_forgetting, epochs=epochs,
+            skip_unreadable=skip_unreadable, columns=read_columns(columns),
         )  # fmt: skip
     except UpdateRefused as refusal:
         show_update(refusal.update)
         print(f"unswayed: {refusal}", file=sys.stderr)
         return 1
-    show_update(update)
-    state = "is now at" if update.images else "had nothing new to learn, and stays at"
-    print(f"{model} {state} version {versions.current_number}. {_about_images(versions)}")
+    show_outcome(model, update)
     return 0
 
 
@@ -79,9 +103,7 @@ def history(model: Model, /) -> None:
     from unswayed.cli.updates import show_history
     from unswayed.learner.history import History
 
-    versions = History.read(model)
-    show_history(versions)
-    print(_about_images(versions))
+    show_history(History.read(model))
 
 
 def rollback(model: Model, /, to: Annotated[int | None, arg(metavar="VERSION")] = None) -> None:
@@ -91,16 +113,21 @@ def rollback(model: Model, /, to: Annotated[int | None, arg(metavar="VERSION")] 
         model: The model's folder.
         to: Any version, a later one too. Without it: the one that the current one came from.
     """
-    from unswayed.learner.history import History
+    from unswayed.learner.transactions import rollback
 
-    History.read(model).current  # noqa: B018  (locking would create a folder that is missing)
-    with History.locked(model) as versions:
-        left = versions.current["number"]
-        versions.go_to(to)
-    print(f"{model} is now at version {versions.current_number}. To undo this, use --to {left}.")
+    left, number = rollback(model, to)
+    undo = f" To undo this, use --to {left}." if left else ""
+    print(f"{model} is now at version {number}.{undo}")
 
 
-def _about_images(versions: "History") -> str:
-    if versions.holds_images:
-        return "This folder holds some of your images, for replay or measuring. An export has none."
-    return "This folder holds none of your images."
+def prune(model: Model, /, *, keep: Annotated[int, arg(metavar="N")]) -> None:
+    """Delete old versions, for good.
+
+    Args:
+        model: The model's folder.
+        keep: How many stay: the current version, and the newest others.
+    """
+    from unswayed.errors import listing
+    from unswayed.learner.transactions import prune
+
+    print(f"Deleted versions: {listing(list(map(str, prune(model, keep))), 20) or 'none'}.")

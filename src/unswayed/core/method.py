@@ -31,6 +31,8 @@ class Method(Trainable):
 
     sees_all_tasks: ClassVar = False
     """Whether the stream reaches this method merged into one task."""
+    closed_form: ClassVar = False
+    """Whether the model is a function of a frozen backbone's embeddings, and so can be edited."""
     debiased: ClassVar = False
     """Whether shape-texture debiasing is on without being asked for."""
     unsuited: ClassVar[Mapping[str, str]] = {}

@@ -1,66 +1,59 @@
-"""The examples that a model keeps to measure its updates on."""
+"""The images that a fine-tuned model keeps, to measure its updates on."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import torch
 from torch import Tensor
 
 from unswayed.data.classwise import places
+from unswayed.learner.update import FEWEST_OBJECTS
 
 MOST_PER_CLASS = 50
 MOST_BYTES = 256 * 2**20
 FEWEST_TO_SPARE_ONE = 5
+SPARE_ONE_IN = 10
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Within a class the user's own held-out images come first, and then the lowest digests.
-
-    So which are kept does not depend on the order in which they arrive.
-    """
-
-    items: Tensor
-    """Features, where the backbone is frozen. Otherwise uint8 images."""
-    labels: Tensor
+    images: Tensor
+    """uint8, at the model's size."""
     digests: Tensor
-    learned: Tensor
-    """Whether the closed-form head has it too, and so must be solved without it to be measured."""
-
-    @classmethod
-    def empty(cls, shape: tuple[int, ...], dtype: torch.dtype) -> Self:
-        numbers = torch.empty(0, dtype=torch.long)
-        return cls(torch.empty(0, *shape, dtype=dtype), numbers, numbers, numbers.bool())
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __getitem__(self, which: Tensor) -> "HeldOut":
-        return HeldOut(*(column[which] for column in vars(self).values()))
-
-    def __add__(self, other: "HeldOut") -> "HeldOut":
-        columns = zip(vars(self).values(), vars(other).values(), strict=True)
-        return HeldOut(*map(torch.cat, columns))
 
     def room(self, class_count: int) -> int:
-        """How many examples a class may keep."""
-        each = self.items.element_size() * self.items.shape[1:].numel()
-        return max(2, min(MOST_PER_CLASS, MOST_BYTES // (each * class_count)))
-
-    def measured(self, learned_counts: Tensor) -> "HeldOut":
-        """A class's unlearned examples or, lacking those, a fifth of its images at most."""
-        unlearned = self.labels[~self.learned].bincount(minlength=len(learned_counts))
-        spared = torch.where(unlearned > 0, 0, spare(learned_counts, one_in=5))
-        place = priority(self.labels, self.digests, self.learned)
-        return self[~self.learned | (place < spared[self.labels])]
+        """How many a class may keep."""
+        return max(
+            2, min(MOST_PER_CLASS, MOST_BYTES // (self.images.shape[1:].numel() * class_count))
+        )
 
 
-def spare(counts: Tensor, one_in: int) -> Tensor:
-    """How many images classes of these sizes can spare."""
-    return torch.where(counts < FEWEST_TO_SPARE_ONE, 0, -(-counts // one_in))
+def spared_rows(labels: Tensor, objects: Tensor, eligible: Tensor, wanted: Tensor) -> Tensor:
+    """Whole objects whose rows are all `eligible`, until each class has about its `wanted` rows.
+
+    At least half of a class's eligible rows stay.
+    """
+    spared, lacking = torch.zeros_like(eligible), wanted.tolist()
+    most = (labels[eligible].bincount(minlength=len(wanted)) // 2).tolist()
+    whole = (eligible & ~torch.isin(objects, objects[~eligible])).nonzero().flatten()
+    members: dict[int, list[int]] = {}
+    for row, number in zip(whole.tolist(), objects[whole].tolist(), strict=True):
+        members.setdefault(number, []).append(row)
+    for rows in members.values():
+        own = labels[rows].tolist()
+        if lacking[own[0]] > 0 and all(own.count(label) <= most[label] for label in set(own)):
+            spared[rows] = True
+            for label in own:
+                lacking[label] -= 1
+                most[label] -= 1
+    return spared
 
 
-def priority(labels: Tensor, digests: Tensor, learned: Tensor) -> Tensor:
-    """Each example's place within its class."""
-    order = digests.argsort(stable=True)
-    return places(labels, order[learned[order].argsort(stable=True)])
+def spare(counts: Tensor) -> Tensor:
+    """A tenth of each class or, up to a fifth, as many as `--max-forgetting` needs."""
+    wanted = (-(-counts // SPARE_ONE_IN)).maximum((counts // 5).clamp(max=FEWEST_OBJECTS))
+    return torch.where(counts < FEWEST_TO_SPARE_ONE, 0, wanted)
+
+
+def priority(labels: Tensor, late: Tensor) -> Tensor:
+    """Each row's place within its class: in order, with the `late` ones last."""
+    return places(labels, late.argsort(stable=True))

@@ -1,14 +1,14 @@
-"""A model folder's versions, which never change, and history.json, which names the current one.
+"""A model folder's versions, and history.json, which names the current one.
 
-Replacing history.json is the one act that commits an update or a rollback.
+Replacing history.json is the one act that commits a change. Each version also keeps its own
+summary, so a history that is lost or out of date loses none of them.
 """
 
-import re
 import shutil
 import sys
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,10 +16,15 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from unswayed import storage
-from unswayed.errors import UnswayedError
+from unswayed.errors import UnswayedError, listing
 from unswayed.storage import Json
 
-HISTORY, LOCK = "history.json", ".lock"
+HISTORY, LOCK, SUMMARY = "history.json", ".lock", "summary.json"
+SPARE = "versions/current.json"
+UNCOMMITTED = "uncommitted"
+"""Marks a version's folder that counts only if history.json lists it."""
+NEXT = ".next"
+"""Marks a file's replacement, which counts once history.json lists the version that it names."""
 
 
 @dataclass
@@ -27,20 +32,37 @@ class History:
     folder: Path
     versions: list[Json]
     current_number: int | None
+    recovered: tuple[int, ...] = ()
+    """The versions that history.json did not list."""
 
     @classmethod
     def read(cls, folder: Path) -> "History":
         """An empty history, if the folder is new or empty."""
-        if (folder / HISTORY).exists():
-            content = storage.read_json(folder / HISTORY)
-            return cls(folder, content["versions"], content["current"])
-        own = {LOCK, HISTORY, HISTORY + storage.PARTIAL}
-        if folder.exists() and (not folder.is_dir() or {p.name for p in folder.iterdir()} - own):
-            raise UnswayedError(
-                f"{folder} is not a model folder. Name one that `unswayed learn` made, or a new "
-                "one. To start from a run or from weights, give those to --from."
-            )
-        return cls(folder, [], None)
+        if not is_model_folder(folder):
+            own = {LOCK, HISTORY + storage.PARTIAL}
+            if folder.exists() and (
+                not folder.is_dir() or {p.name for p in folder.iterdir()} - own
+            ):
+                raise UnswayedError(
+                    f"{folder} is not a model folder. Name one that `unswayed learn` made, or a "
+                    "new one. To start from a run or from weights, give those to --from."
+                )
+            return cls(folder, [], None)
+        content = _if_whole(folder / HISTORY, "current", "versions") or {"versions": []}
+        listed = {version["number"]: version for version in content["versions"]}
+        versions = [
+            summary
+            for place in _places(folder)
+            if int(place.name) in listed or not (place / UNCOMMITTED).exists()
+            if (summary := _summary(place, listed.get(int(place.name))))
+        ]
+        numbers = [version["number"] for version in versions]
+        spare = _if_whole(folder / SPARE, "current") or {}
+        guesses = content.get("current"), spare.get("current"), *numbers[: len(numbers) == 1]
+        current = next((number for number in guesses if number in numbers), None)
+        if content.get("current") in listed.keys() - set(numbers):
+            current = None  # its folder is gone, and no other version may silently stand in
+        return cls(folder, versions, current, tuple(n for n in numbers if n not in listed))
 
     @classmethod
     @contextmanager
@@ -56,82 +78,138 @@ class History:
                     print(f"Waiting for another update of {folder}.", file=sys.stderr, flush=True)
                     stack.enter_context(lock)
             history = cls.read(folder)
-            if not (folder / HISTORY).exists():
-                history._write()  # marks the folder as a model's, whatever happens next
+            if not is_model_folder(folder):
+                history.write()  # marks the folder as a model's, whatever happens next
+            if history.recovered:
+                numbers = listing(list(map(str, history.recovered)))
+                print(f"Recovered versions that {HISTORY} lacked: {numbers}.", file=sys.stderr)
+            history.settle()
             yield history
 
     @property
     def current(self) -> Json:
-        if self.current_number is None:
+        if self.current_number is not None:
+            return self.version(self.current_number)
+        if self.versions:
             raise UnswayedError(
-                f"There is no model in {self.folder}. Make one with `unswayed learn`."
+                f"{self.folder / HISTORY} is lost or out of date, so it is unclear which "
+                f"version is current. Choose one with `unswayed rollback MODEL --to N`."
             )
-        return self.version(self.current_number)
+        raise UnswayedError(f"There is no model in {self.folder}. Make one with `unswayed learn`.")
 
     @property
     def current_id(self) -> str | None:
-        return None if self.current_number is None else self.current["id"]
+        return self.current["id"] if self.versions else None
 
     @property
     def next_number(self) -> int:
-        return len(self.versions) + 1
+        """Beyond every folder, even one that is too damaged to list."""
+        taken = (int(p.name) for p in _places(self.folder) if not (p / UNCOMMITTED).exists())
+        return max([0, *taken, *(version["number"] for version in self.versions)]) + 1
 
     @property
-    def backbones(self) -> set[str]:
-        return {version["backbone_file"] for version in self.versions}
+    def next_update(self) -> int:
+        """Its version's number, unless a `Learner` has saved several updates as one."""
+        last = (version.get("updates", [0])[-1] for version in self.versions)
+        return max([self.next_number - 1, *last]) + 1
 
     @property
     def holds_images(self) -> bool:
         return any(version["holds_images"] for version in self.versions)
 
     def version(self, number: int) -> Json:
-        if not 1 <= number <= len(self.versions):
-            raise UnswayedError(
-                f"{self.folder} has versions 1 to {len(self.versions)}, and no {number}."
-            )
-        return self.versions[number - 1]
+        for version in self.versions:
+            if version["number"] == number:
+                return version
+        numbers = listing([str(version["number"]) for version in self.versions], 20)
+        raise UnswayedError(f"{self.folder} has no version {number}. It has {numbers or 'none'}.")
 
     def place(self, number: int) -> Path:
         return self.folder / "versions" / f"{number:d}"
-
-    def backbone_file(self, digest: str) -> Path:
-        return self.folder / "backbones" / f"{int(digest, 16):016x}.safetensors"
 
     def workspace(self, key: str) -> Path:
         """Where an update in progress keeps its checkpoint."""
         return self.folder / "unfinished" / key
 
-    def add(self, facts: Json) -> None:
-        time = datetime.now(UTC).isoformat(timespec="seconds")
-        own = {"number": self.next_number, "parent": self.current_number, "id": uuid.uuid4().hex}
-        self.versions.append(own | {"time": time} | facts)
-        self.current_number = len(self.versions)
-        self._write()
+    def begin(self, facts: Json) -> Json:
+        """Start a version's folder, and give its summary for `commit`."""
+        own: Json = {
+            "number": self.next_number,
+            "parent": self.current_number,
+            "id": uuid.uuid4().hex,
+        }
+        summary = own | {"time": datetime.now(UTC).isoformat(timespec="seconds")} | facts
+        storage.write_bytes(self.place(summary["number"]) / UNCOMMITTED, b"")
+        storage.write_json(self.place(summary["number"]) / SUMMARY, summary)
+        return summary
 
-    def go_to(self, number: int | None) -> None:
-        """Make `number` current, or else the version that the current one was learned from."""
-        number = self.current["parent"] if number is None else number
-        if number is None:
-            raise UnswayedError(
-                f"Version {self.current_number} of {self.folder} is the first, with none before it."
-            )
-        self.current_number = self.version(number)["number"]
-        self._write()
+    def commit(self, current: Json, dropped: Collection[int] = ()) -> None:
+        """Make `current` the current version, and unlist the `dropped` ones."""
+        for number in dropped:
+            storage.write_bytes(self.place(number) / UNCOMMITTED, b"")
+        for version in self.versions:  # format 1 had none
+            if not (path := self.place(version["number"]) / SUMMARY).exists():
+                storage.write_json(path, version)
+        kept = [version for version in self.versions if version["number"] not in dropped]
+        self.versions = kept if current in kept else [*kept, current]
+        self.current_number = current["number"]
+        self.write()
+        try:
+            storage.write_json(self.folder / SPARE, {"current": self.current_number})
+        except UnswayedError:
+            (self.folder / SPARE).unlink(missing_ok=True)
 
-    def sweep(self) -> None:
-        """Remove what an update that never committed left among the versions."""
-        shutil.rmtree(self.place(self.next_number), ignore_errors=True)
-        wanted = set(map(self.backbone_file, self.backbones))
-        for path in set(self.folder.glob("backbones/*")) - wanted:
-            if re.fullmatch(r"[0-9a-f]{16}\.safetensors(\.partial)?", path.name):
-                path.unlink()
-
-    def clear_workspaces(self, keep: Path | None = None) -> None:
-        for path in set(self.folder.glob("unfinished/*")) - {keep}:
-            shutil.rmtree(path, ignore_errors=True)
-        with suppress(OSError):
-            (self.folder / "unfinished").rmdir()
-
-    def _write(self) -> None:
+    def write(self) -> None:
         content = {"current": self.current_number, "versions": self.versions}
         storage.write_json(self.folder / HISTORY, content)
+
+    def settle(self) -> None:
+        """Finish what was committed, and remove what was not. The folder must be locked."""
+        ids = {version["id"] for version in self.versions}
+        for path in self.folder.glob(f"versions/*/*{NEXT}"):
+            if (_if_whole(path, "committed_by") or {}).get("committed_by") in ids:
+                self.clear_workspaces()
+                (path.parent / "updates.json").unlink(missing_ok=True)
+                path.replace(path.with_suffix(""))
+            path.unlink(missing_ok=True)
+        numbers = {version["number"] for version in self.versions}
+        for marker in self.folder.glob(f"versions/*/{UNCOMMITTED}"):
+            if int(marker.parent.name) not in numbers:
+                for path in set(marker.parent.iterdir()) - {marker}:
+                    path.unlink()
+            marker.unlink()
+        for place in _places(self.folder):
+            if not any(place.iterdir()):
+                place.rmdir()
+
+    def clear_workspaces(self) -> None:
+        shutil.rmtree(self.folder / "unfinished", ignore_errors=True)
+
+
+def is_model_folder(folder: Path) -> bool:
+    return (folder / HISTORY).exists() or any(_summary(place, None) for place in _places(folder))
+
+
+def _places(folder: Path) -> list[Path]:
+    found = (path for path in folder.glob("versions/*/") if path.name.isdecimal())
+    return sorted(found, key=lambda path: int(path.name))
+
+
+def _summary(place: Path, listed: Json | None) -> Json | None:
+    if listed or (listed := _if_whole(place / SUMMARY, "number", "id")):
+        return _if_whole(place / SUMMARY, *listed) or listed
+    if not (place / "head.safetensors").exists():
+        return None
+    from unswayed.learner.format1 import recovered_summary
+
+    return recovered_summary(place)
+
+
+def _if_whole(path: Path, *keys: str) -> Json | None:
+    try:
+        content = storage.read_json(path)
+    except storage.LaterFormatError:
+        raise
+    except UnswayedError:
+        return None
+    return content if all(key in content for key in keys) else None

@@ -1,41 +1,52 @@
-"""`unswayed.Learner`: a classifier that is updated, audited and exported."""
+"""`unswayed.Learner`: a classifier that is updated, corrected, audited and exported."""
 
 import hashlib
 import json
 import os
+import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+import torch
 from torch import nn
 from torch.utils.data import Dataset
 
-from unswayed.catalog import METHODS
+from unswayed.audit import Audit, audit
 from unswayed.core import Classifier, Hardware, Method
-from unswayed.core.method import method_name
-from unswayed.data.labelled import Labelled, read_labelled
-from unswayed.errors import Interrupted, UnswayedError
-from unswayed.learner import store
-from unswayed.learner.audit import Audit, audit
+from unswayed.data.labelled import Labelled, clean_name, match_classes, read_labelled
+from unswayed.errors import Interrupted, UnswayedError, unknown_name
+from unswayed.learner import transactions
+from unswayed.learner.choices import Choices, load_state
+from unswayed.learner.comparison import compare, with_losses
+from unswayed.learner.embedding_cache import unfinished_digests
+from unswayed.learner.erasure import Erasure
 from unswayed.learner.history import History
-from unswayed.learner.intake import Intake
-from unswayed.learner.lesson import Lesson
-from unswayed.learner.origin import Choices
-from unswayed.learner.state import State
-from unswayed.learner.update import Update
+from unswayed.learner.merge import merged
+from unswayed.learner.rebuild import blank_state, recorded_images
+from unswayed.learner.state import Job, State
+from unswayed.learner.transactions import Change
+from unswayed.learner.update import Update, UpdateRefused
+from unswayed.learner.update_split import Arrival, UpdateSplit, rows_of
+from unswayed.learner.versions import Version
+from unswayed.model import TorchModel
+from unswayed.preprocessing import Overrides
 from unswayed.serving.export import export
 from unswayed.serving.predict import Prediction, predict
 from unswayed.storage import StrPath
 
+Data = StrPath | Dataset[Any]
+
 
 class Learner:
-    """A model in memory. An update that fails or is refused leaves it as it was.
+    """A model in memory. A change that fails or is refused leaves it as it was.
 
     Args:
         method: A name from `unswayed list`, or a subclass of `unswayed.Method`.
         backbone: A name, such as "timm/resnet18.a1_in1k", or a module of your own.
-        size: The side in pixels that images are scaled to.
         weights: A timm or torchvision classifier to start from, as a file or a module; or the
             folder of a model or a run.
         classes: The names of its classes in order, or a file of them.
@@ -43,6 +54,7 @@ class Learner:
         seed: Decides any initial weights, the order of batches and all noise.
         device: "auto", "cpu", "mps", "cuda" or "cuda:N".
         quiet: Print no progress.
+        preprocessing: Any of size, mean, deviation, crop, crop_mode and interpolation.
     """
 
     def __init__(
@@ -50,15 +62,16 @@ class Learner:
         method: str | type[Method] | None = None,
         backbone: str | nn.Module | None = None,
         *,
-        size: int | None = None,
         weights: StrPath | nn.Module | None = None,
         classes: StrPath | Sequence[str] | None = None,
         config: StrPath | Mapping[str, Any] | None = None,
         seed: int | None = None,
         device: str = "auto",
         quiet: bool = False,
+        **preprocessing: Any,
     ) -> None:
-        choices = Choices(method, backbone, size, weights, classes, config, seed)
+        overrides = Overrides.parse(preprocessing, "model")
+        choices = Choices(method, backbone, overrides, weights, classes, config, seed)
         self._start(choices.begin(), device, quiet)
 
     @classmethod
@@ -72,62 +85,188 @@ class Learner:
         quiet: bool = False,
     ) -> Self:
         """The current version of a model folder. Give any method or backbone of your own again."""
-        history = History.read(Path(folder).expanduser())
-        name = history.current["method"]
-        if (method_name(method) != name) if method else (name not in METHODS.entries):
-            raise UnswayedError(
-                f"{folder} was made by the method {name}. Open it in Python, with "
-                f"Learner.load(folder, method={name})."
-            )
-        state = State.restore(method or METHODS.load(name), *store.read_state(history), backbone)
-        learner = cls.__new__(cls)
-        learner._start(state, device, quiet)
+        history, learner = History.read(Path(folder).expanduser()), cls.__new__(cls)
+        learner._start(load_state(history, method, backbone), device, quiet)
         learner._in_step_with(history)
         return learner
 
+    @classmethod
+    @contextmanager
+    def editing(cls, folder: StrPath, **options: Any) -> Iterator[Self]:
+        """Load `folder` once no other writer has it, and save it unless the block raises."""
+        folder = Path(folder).expanduser()
+        History.read(folder).current  # noqa: B018  (locking would create a folder that is missing)
+        with History.locked(folder) as history:
+            learner = cls.load(folder, **options)
+            with learner._saving_to(history):
+                yield learner
+
+    @classmethod
+    def update_folder(
+        cls, folder: Path, data: Path, choices: Choices, device: str, **options: Any
+    ) -> Update:
+        """`unswayed learn`: updates take turns, and each starts from what the last one left."""
+
+        def opened(history: History) -> tuple[Learner, Labelled]:
+            if history.current_id is None:
+                learner = cls.__new__(cls)
+                learner._start(choices.begin(), device, quiet=False)
+            else:
+                learner = cls.load(folder, device=device)
+                choices.require_match(learner._state, folder)
+            return learner, read_labelled(data, learner._state.spec.preprocessing, **reading)
+
+        if not data.exists():
+            raise UnswayedError(f"{data} does not exist. Name class folders, a CSV or Parquet.")
+        reading = {name: options.pop(name) for name in ("skip_unreadable", "columns")}
+        _require_sensible(**options)
+        unlocked = History.read(folder)
+        learner, labelled = opened(unlocked)  # so that a mistake leaves no trace
+        with History.locked(folder) as history:
+            if history.current_id != unlocked.current_id:
+                learner, labelled = opened(history)
+            with learner._saving_to(history):
+                return learner._learn(labelled, data, **options)
+
+    @staticmethod
+    def rollback(folder: StrPath, to: int | None = None) -> int:
+        """Make version `to` of a model folder current, or else the previous. Gives its number."""
+        return transactions.rollback(Path(folder).expanduser(), to)[1]
+
+    @staticmethod
+    def prune(folder: StrPath, keep: int) -> list[int]:
+        """Delete all but `keep` versions of a model folder. Gives the deleted numbers."""
+        return transactions.prune(Path(folder).expanduser(), keep)
+
     @property
     def classes(self) -> tuple[str, ...]:
-        return self._state.classes
+        return self._state.table.classes
 
     @property
     def classifier(self) -> Classifier:
         """The torch module that predicts."""
         if not self.classes:
             raise UnswayedError("This model knows no class yet. Call `learn` first.")
-        return self._state.method.eval().deployed
+        return self._state.classifier
 
     @property
     def holds_images(self) -> bool:
-        """Whether saving it would write some of your images."""
+        """Whether saving it would write some of your images, and not only their embeddings."""
         return self._state.holds_images
 
     def learn(
         self,
-        data: StrPath | Dataset[Any],
+        data: Data,
         *,
         max_forgetting: float | None = None,
         epochs: int | None = None,
         skip_unreadable: bool = False,
+        columns: Mapping[str, str] | None = None,
     ) -> Update:
-        """Learn class folders, a CSV, Parquet or a torch data set.
+        """Learn class folders, a table, Parquet or a torch data set, and correct known images.
 
         Raises `UpdateRefused` if the old classes would lose over `max_forgetting` points.
         """
-        labelled = self._read(data, skip_unreadable)
-        with tempfile.TemporaryDirectory() as workspace:
-            try:
-                return self._learn(labelled, Path(workspace), max_forgetting, epochs)
-            except Interrupted:  # its checkpoint goes with the workspace
-                raise KeyboardInterrupt from None
+        _require_sensible(max_forgetting, epochs)
+        labelled = read_labelled(data, self._state.spec.preprocessing, skip_unreadable, columns)
+        origin = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
+        return self._learn(labelled, origin, max_forgetting, epochs)
+
+    def rename(self, old: str, new: str) -> Update:
+        """Rename a class or, if `new` is one already, join the two."""
+        names = {clean_name(name): name for name in self.classes}
+        if clean_name(old) not in names:
+            raise unknown_name("class", old, self.classes)
+        old, new = names[clean_name(old)], names.get(clean_name(new), clean_name(new))
+        if not new.isprintable() or not new:
+            raise UnswayedError(f"A class cannot be called {new!a}. Give it a name in plain text.")
+        if new == old:
+            return Update()
+        if new not in self.classes:
+            match_classes([new], [name for name in self.classes if name != old])
+        state = self._state.renamed(old, new)
+        return self._accept(
+            "rename", state, compare(self._state, state, self._hardware, {old: new})
+        )
+
+    def forget(
+        self,
+        images: Any = (),
+        *,
+        classes: str | Iterable[str] = (),
+        update: int | Iterable[int] = (),
+    ) -> Update:
+        """Remove images, classes or updates. Saving then removes them from every version too.
+
+        `images` is a file, a folder or a picture, or a list of those.
+        """
+        state = self._state
+        state.require_editable("forget")
+        histories = [History.read(folder) for folder in self._seen]
+        versions = [v for history in histories for v in Version.every(history).values()]
+        tables = [version.table() for version in versions]
+        erasure = Erasure.select(
+            [state.table, *tables],
+            state.spec.preprocessing.tones,
+            images if isinstance(images, list | tuple | set | Iterator) else [images],
+            [classes] if isinstance(classes, str) else classes,
+            [update] if isinstance(update, int) else update,
+            unfinished_digests(history.workspace("") for history in histories),
+        )
+        for table, version in zip([state.table, *tables], [None, *versions], strict=True):
+            erasure.require_exact(table, bool(version and version.of_format_1))
+        left = erasure.applied_to(state.table)
+        if not left.classes:
+            raise UnswayedError("That is all that the model knows. Delete its folder instead.")
+        after = state if left is state.table else state.edited(left)
+        outcome = compare(
+            state, after, self._hardware, notes=erasure.described(state.table, tables)
+        )
+        return self._accept("forget", after, outcome, erasure)
+
+    def merge(self, other: "Learner | StrPath") -> Update:
+        """Add the images of another model, or model folder. Its labels correct this one's."""
+        if isinstance(other, Learner):
+            stored = other._state.stored()
+        else:
+            stored = Version.current(History.read(Path(other).expanduser())).stored()
+        state, split = merged(self._state, stored, self._next_update)
+        if state is self._state:
+            return Update(notes=split.notes)
+        outcome = compare(self._state, state, self._hardware, notes=split.notes)
+        outcome = with_losses(outcome, self._state, state, self._hardware)
+        return self._accept("merge", state, replace(outcome, corrected=split.corrected))
+
+    def rebuild(
+        self,
+        backbone: str | nn.Module | None = None,
+        *,
+        size: int | None = None,
+        data: Data | list[Data] | None = None,
+        epochs: int | None = None,
+        skip_unreadable: bool = False,
+    ) -> Update:
+        """Learn the recorded files again, from the start. `data` holds those that have moved."""
+        _require_sensible(None, epochs)
+        blank = blank_state(self._state, backbone, size)
+        elsewhere = data if isinstance(data, list) else [] if data is None else [data]
+        table, inputs = self._state.table, blank.spec.preprocessing
+        arrivals, notes = recorded_images(table, inputs, elsewhere, skip_unreadable)
+        with self._job(blank, arrivals, epochs) as job:
+            state = blank.learned(arrivals, job)
+        return self._accept(
+            "rebuild", state, compare(self._state, state, job.hardware, notes=notes)
+        )
 
     def predict(self, images: Any, *, exact: bool = False) -> list[Prediction]:
-        """For files and folders, Pillow images, or a uint8 N×3×H×W tensor."""
-        return list(predict(self.classifier, images, self._hardware, exact=exact))
+        """For files and folders, Pillow images, arrays, or a uint8 N×3×H×W tensor."""
+        return list(predict(self._model(exact), images))
 
-    def audit(self, data: StrPath | Dataset[Any], out: StrPath = "audit", **options: Any) -> Audit:
+    def audit(self, data: Data, out: StrPath = "audit", **options: Any) -> Audit:
         """Write an audit into `out`. The options are those of the command."""
-        options.update(quiet=self._quiet, learned=self._state.learned_digests)
-        return audit(self.classifier, _located(data), Path(out), self._hardware, **options)
+        table = self._state.table
+        options.update(quiet=self._quiet, learned=table.digests[table.learned])
+        return audit(self._model(), data, out, **options)
 
     def export(self, out: StrPath) -> None:
         """Write one ONNX file, with preprocessing and labels."""
@@ -141,89 +280,94 @@ class Learner:
 
     def _start(self, state: State, device: str, quiet: bool) -> None:
         self._state, self._quiet = state, quiet
-        self._hardware = Hardware.choose(device, state.origin["settings"]["training"]["precision"])
-        self._updates: list[Update] = []
+        self._hardware = Hardware.choose(device, state.spec.settings["training"]["precision"])
+        self._changes: list[Change] = []
+        self._next_update = 1
         self._seen: dict[Path, tuple[str | None, int]] = {}
-        """For each folder, its version when last read or written, and how many updates it had."""
+        """For each folder, its version when last read or written, and how many changes it had."""
+        self._locked: History | None = None
 
-    def _read(self, data: StrPath | Dataset[Any], skip_unreadable: bool) -> Labelled:
-        return read_labelled(_located(data), self._state.method.classifier.inputs, skip_unreadable)
+    def _model(self, exact: bool = False) -> TorchModel:
+        if (classifier := self.classifier).gain.device != self._hardware.device:
+            self._hardware.place(classifier)
+        return TorchModel(classifier, self._hardware, exact)
 
     def _learn(
-        self, data: Labelled, workspace: Path, max_forgetting: float | None, epochs: int | None
+        self, data: Labelled, origin: Path | None, max_forgetting: float | None, epochs: int | None
     ) -> Update:
-        if (epochs is not None and epochs < 1) or not (max_forgetting or 0) >= 0:
-            raise UnswayedError("--epochs must be at least 1, and --max-forgetting at least 0.")
-        old = self._state
-        intake = Intake.sort(data, old.classes, old.ledger, old.held_out)
-        if not intake.fresh.any():
-            if data.held_out.all():
+        old = self._state.with_spec(replace(self._state.spec, preprocessing=data.preprocessing))
+        split = UpdateSplit.of(rows_of(data, origin, self._next_update), old.table, data.name)
+        notes = (*data.notes, *split.notes)
+        if not split.chosen.any():
+            if data.held_out.all() and not len(old.table):
                 raise UnswayedError("The data has only val or test images. Add some to train on.")
-            return Update((), intake.notes)
-        state, update = Lesson(old, intake, self._hardware, epochs, self._quiet).give(workspace)
-        if max_forgetting is not None:
-            update.require_forgetting_within(max_forgetting)
-        self._state = state
-        self._updates.append(update)
+            return Update(notes=notes)
+        arrivals = [Arrival(split.part, replace(data.examples, groups=None)[split.chosen])]
+        notes += old.correction_notes if split.corrected else ()
+        with self._job(old, arrivals, epochs) as job:
+            state = old.learned(arrivals, job)
+            update = with_losses(
+                compare(old, state, job.hardware, notes=notes), old, state, job.hardware
+            )
+            update = replace(update, corrected=split.corrected)
+            if max_forgetting is not None:
+                update.require_forgetting_within(max_forgetting)
+        return self._accept("learn", state, update)
+
+    @contextmanager
+    def _job(self, state: State, arrivals: list[Arrival], epochs: int | None) -> Iterator[Job]:
+        """In a locked folder, the same work finds its checkpoint again, whatever stopped it."""
+        if self._locked is None:
+            with tempfile.TemporaryDirectory() as workspace:
+                try:
+                    yield Job(self._hardware, Path(workspace), epochs, self._quiet)
+                except Interrupted:  # its checkpoint goes with the workspace
+                    raise KeyboardInterrupt from None
+            return
+        facts = [self._locked.current_id, len(self._changes), state.spec.to_json(), epochs]
+        key = hashlib.sha256(json.dumps([*facts, [part.names for part, _ in arrivals]]).encode())
+        for (shard, _, _), _ in arrivals:
+            key.update(torch.cat([shard.digests, shard.labels, shard.splits]).numpy().tobytes())
+        job = Job(self._hardware, self._locked.workspace(key.hexdigest()[:16]), epochs, self._quiet)
+        try:
+            yield job
+        except UpdateRefused:
+            shutil.rmtree(job.workspace, ignore_errors=True)
+            raise
+
+    def _accept(
+        self, verb: str, state: State, update: Update, erasure: Erasure | None = None
+    ) -> Update:
+        self._changes.append(Change(verb, self._next_update, update, erasure))
+        self._state, self._next_update = state, self._next_update + 1
         return update
 
+    @contextmanager
+    def _saving_to(self, history: History) -> Iterator[None]:
+        self._locked, self._next_update = history, max(self._next_update, history.next_update)
+        try:
+            yield
+        finally:
+            self._locked = None
+        self._save(history)
+
     def _save(self, history: History) -> None:
-        seen_id, saved_updates = self._seen.get(history.folder.resolve(), (None, 0))
+        seen_id, saved = self._seen.get(history.folder.resolve(), (None, 0))
         if history.current_id not in (None, seen_id):
             raise UnswayedError(
                 f"{history.folder} has a version that this learner does not come from, and saving "
                 "would drop it. Load the folder and learn again, or save somewhere else."
             )
-        if history.current_id is None or saved_updates < len(self._updates):
-            store.commit(history, self._state, self._updates[saved_updates:])
+        if history.current_id is None or saved < len(self._changes):
+            transactions.commit(history, self._state, self._changes[saved:])
             self._in_step_with(history)
 
     def _in_step_with(self, history: History) -> None:
-        self._seen[history.folder.resolve()] = history.current_id, len(self._updates)
+        self._seen[history.folder.resolve()] = history.current_id, len(self._changes)
+        last = max((part.update for part in self._state.table.parts), default=0)
+        self._next_update = max(self._next_update, history.next_update, last + 1)
 
 
-def update_folder(
-    folder: Path,
-    data: Path,
-    choices: Choices,
-    *,
-    max_forgetting: float | None = None,
-    epochs: int | None = None,
-    skip_unreadable: bool = False,
-    device: str = "auto",
-) -> tuple[Update, History]:
-    """`unswayed learn`: updates take turns, and each starts from what the last one left."""
-
-    def opened(history: History) -> tuple[Learner, Labelled]:
-        if history.current_id is None:
-            learner = Learner(**vars(choices), device=device)
-        else:
-            learner = Learner.load(folder, device=device)
-            choices.require_match(learner._state, folder)
-        return learner, learner._read(data, skip_unreadable)
-
-    if not data.exists():
-        raise UnswayedError(f"{data} does not exist. Name class folders, a CSV or Parquet.")
-    unlocked = History.read(folder)
-    learner, labelled = opened(unlocked)  # so that a mistake leaves no trace
-    with History.locked(folder) as history:
-        if history.current_id != unlocked.current_id:
-            learner, labelled = opened(history)
-        facts = [history.current_id, learner._state.origin, epochs, labelled.classes]
-        key = hashlib.sha256(json.dumps(facts).encode())
-        for numbers in (labelled.digests, labelled.examples.labels, labelled.held_out):
-            key.update(numbers.numpy().tobytes())
-        workspace = history.workspace(key.hexdigest()[:16])
-        history.clear_workspaces(keep=workspace)
-        try:
-            update = learner._learn(labelled, workspace, max_forgetting, epochs)
-            learner._save(history)
-        except UnswayedError:
-            history.clear_workspaces()
-            raise
-        history.clear_workspaces()
-        return update, history
-
-
-def _located(data: StrPath | Dataset[Any]) -> Path | Dataset[Any]:
-    return Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
+def _require_sensible(max_forgetting: float | None, epochs: int | None) -> None:
+    if (epochs is not None and epochs < 1) or not (max_forgetting or 0) >= 0:
+        raise UnswayedError("--epochs must be at least 1, and --max-forgetting at least 0.")

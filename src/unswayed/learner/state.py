@@ -1,125 +1,136 @@
-"""All that a model knows at one version, and its form as tensors and JSON."""
+"""What `Learner` needs of a model at one version, whether it is closed-form or fine-tuned."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
-from unswayed import seeds, storage
-from unswayed.core import Classifier, Method, Task
-from unswayed.core.memory import Memory
-from unswayed.data.examples import Examples
-from unswayed.errors import UnswayedError
-from unswayed.learner import settings
-from unswayed.learner.held_out import HeldOut
-from unswayed.methods.analytic import Analytic
-from unswayed.networks.saved import describe, rebuild
+from unswayed.analytic.fit import UNMEASURED
+from unswayed.core import Classifier, Hardware, Method
+from unswayed.learner.shard import Split
+from unswayed.learner.spec import ModelSpec
+from unswayed.learner.table import EmbeddingTable
+from unswayed.learner.update_split import Arrival
 from unswayed.storage import Json
 
-CPU = torch.device("cpu")
+
+class Job(NamedTuple):
+    """How to carry out one update."""
+
+    hardware: Hardware
+    workspace: Path
+    """Where it keeps what lets the same update resume."""
+    epochs: int | None = None
+    quiet: bool = False
 
 
-@dataclass
-class State:
-    method: Method
-    origin: Json
-    """The method's name, its settings, the seed, and the classifier before any update."""
-    tasks: list[Json]
-    """For each update, its new classes and its number of images by label: what `grow` saw."""
-    ledger: Tensor
-    """A row of digest and label for every training image so far."""
-    held_out: HeldOut
-    exemplars: Tensor
-    """The images that the method's exemplar rows stand for."""
+class Evaluation(NamedTuple):
+    """By the rows of a table."""
+
+    answers: Tensor
+    """From a model that saw nothing of the row's object, or else `UNMEASURED`."""
+    objects: Tensor
+
+    def reported(self, table: EmbeddingTable) -> Tensor:
+        """The rows behind each class's figure: the user's own held-out ones, if it has any."""
+        measured = self.answers != UNMEASURED
+        own = measured & (table.splits == Split.HELD_OUT)
+        return own | measured & ~torch.isin(table.labels, table.labels[own])
+
+
+class Blob(NamedTuple):
+    """The content of one file."""
+
+    tensors: dict[str, Tensor]
+    notes: Json | None = None
+
+    def under(self, prefix: str) -> dict[str, Tensor]:
+        return {n.removeprefix(prefix): t for n, t in self.tensors.items() if n.startswith(prefix)}
+
+
+class Stored(NamedTuple):
+    """A version as data. The "backbone", "expansion" and "head" blobs make its classifier."""
+
+    spec: ModelSpec
+    table: EmbeddingTable
+    blobs: dict[str, Blob]
+
+
+@dataclass(frozen=True, eq=False)
+class State(ABC):
+    """It never changes, so an update that fails or is refused costs nothing."""
+
+    default_backbone: ClassVar[str]
+    derived: ClassVar[tuple[str, ...]] = ()
+    """The blobs that can be computed again from the others."""
+    correction_notes: ClassVar[tuple[str, ...]] = ()
+    """What is left of a wrong label once it is corrected."""
+
+    method_class: type[Method]
+    spec: ModelSpec
+    table: EmbeddingTable
 
     @classmethod
-    def new(cls, method_class: type[Method], classifier: Classifier, origin: Json) -> "State":
-        with seeds.preserved(CPU):
-            seeds.reseed(CPU, origin["seed"], "method")
-            method = settings.build_method(method_class, classifier, origin["settings"])
-        image = (3, *classifier.inputs.size)
-        if isinstance(method, Analytic):
-            held_out = HeldOut.empty(classifier.backbone.shapes(image[1:])[-1], torch.float16)
-        else:
-            held_out = HeldOut.empty(image, torch.uint8)
-        ledger, exemplars = torch.empty(0, 2).long(), torch.empty(0, *image).byte()
-        return cls(method, origin, [], ledger, held_out, exemplars)
+    @abstractmethod
+    def start(cls, method: type[Method], spec: ModelSpec, classifier: Classifier) -> Self:
+        """Before any update."""
 
     @classmethod
-    def restore(
-        cls,
-        method_class: type[Method],
-        tensors: dict[str, Tensor],
-        notes: Json,
-        backbone: nn.Module | None,
-    ) -> "State":
-        """Construct, replay `grow`, and load: as a run resumes."""
-        with seeds.preserved(CPU):
-            state = cls.new(
-                method_class, rebuild(notes["origin"]["classifier"], backbone), notes["origin"]
-            )
-            for index, task in enumerate(notes["tasks"]):
-                labels = torch.arange(len(task["counts"])).repeat_interleave(
-                    torch.tensor(task["counts"])
-                )
-                blank = Examples.of(torch.zeros(len(labels), 3, 0, 0, dtype=torch.uint8), labels)
-                state.method.grow(Task(index, (*state.classes, *task["new_classes"]), blank))
-        try:
-            state.method.load_state_dict(_under("method.", tensors))
-        except RuntimeError as error:
-            raise UnswayedError(
-                "The saved state does not fit this method and backbone. Load it with the classes "
-                "that it was made with."
-            ) from error
-        held_out = HeldOut(**_under("held_out.", tensors))
-        return cls(
-            state.method.eval(),
-            state.origin,
-            notes["tasks"],
-            tensors["ledger"],
-            held_out,
-            tensors["exemplars"],
-        )
+    @abstractmethod
+    def restore(cls, method: type[Method], stored: Stored, backbone: nn.Module | None) -> Self: ...
+
+    @abstractmethod
+    def stored(self) -> Stored: ...
 
     @property
-    def classes(self) -> tuple[str, ...]:
-        return self.method.classifier.classes
+    @abstractmethod
+    def classifier(self) -> Classifier:
+        """In evaluation mode."""
 
     @property
-    def holds_images(self) -> bool:
-        replays = any(isinstance(module, Memory) for module in self.method.modules())
-        stored = len(self.exemplars) or (self.held_out.items.dim() == 4 and len(self.held_out))
-        return replays or bool(stored)
+    @abstractmethod
+    def holds_images(self) -> bool: ...
+
+    @abstractmethod
+    def evaluate(self, hardware: Hardware) -> Evaluation: ...
+
+    @abstractmethod
+    def answer(self, later: Self, rows: Tensor, hardware: Hardware) -> Tensor:
+        """This model's labels for measured rows of a `later` one's table."""
+
+    @abstractmethod
+    def learned(self, arrivals: Sequence[Arrival], job: Job) -> Self: ...
+
+    @abstractmethod
+    def renamed(self, old: str, new: str) -> Self: ...
+
+    @abstractmethod
+    def require_editable(self, edit: str) -> None:
+        """Raise unless `edited` can carry out "forget" or "merge" exactly."""
+
+    @abstractmethod
+    def edited(self, table: EmbeddingTable) -> Self: ...
+
+    @abstractmethod
+    def emptied(self) -> Self | None:
+        """As it was before any image, if it still has those weights."""
+
+    @abstractmethod
+    def linear_classifier(self) -> Classifier:
+        """With a head that another method can train."""
 
     @property
-    def learned_digests(self) -> Tensor:
-        return learned_digests(self.tensors())
+    def has_imported_weights(self) -> bool:
+        return self.spec.imported_digest is not None
 
-    def description(self) -> Json:
-        """Of the deployed classifier."""
-        return describe(self.method.deployed, self.origin["classifier"]["backbone"])
-
-    def notes(self) -> Json:
-        return {"origin": self.origin, "tasks": self.tasks}
-
-    def tensors(self) -> dict[str, Tensor]:
-        return {
-            **{f"method.{name}": t for name, t in self.method.state_dict().items()},
-            **{f"held_out.{name}": t for name, t in vars(self.held_out).items()},
-            "ledger": self.ledger,
-            "exemplars": self.exemplars,
-        }
+    def with_spec(self, spec: ModelSpec) -> Self:
+        """`spec` differs at most in its windows, or in what leaves the embeddings as they are."""
+        return self if spec == self.spec else replace(self, spec=spec)
 
 
-def learned_digests(tensors: dict[str, Tensor]) -> Tensor:
-    """Of the images that a state's method has trained on."""
-    digests = tensors["ledger"][:, 0]
-    return digests[~torch.isin(digests, tensors["held_out.digests"][~tensors["held_out.learned"]])]
-
-
-def weights_digest(module: nn.Module) -> str:
-    return storage.checksum(module.state_dict(), "")[:16]
-
-
-def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+def unmeasured(count: int) -> Tensor:
+    return torch.full((count,), UNMEASURED)

@@ -1,6 +1,6 @@
 """Classification layers that gain rows as classes arrive."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -107,38 +107,56 @@ class FixedRows(LinearHead):
 class AnalyticHead(FixedRows):
     """Rows that are solved for, beside those of an imported classifier, which never change.
 
-    Each set ranks its own classes. The solved set wins where its best claim beats every rival.
-    The solved rows read expanded features, and the claims and rivals read unit ones.
+    Each set ranks its own classes. The solved set wins where a gate's best score for a new class
+    beats every old-class prototype. The solved rows read expanded features, and the gate unit ones.
     """
 
     name = "analytic"
     WIDEST = 4096
-    """The statistics grow with its square: 134 MB at this width."""
+    """Solving takes memory by its square, and time by its cube."""
 
     expansion: Tensor
     temperature: Tensor
 
-    def __init__(self, width: int) -> None:
-        super().__init__(min(self.WIDEST, 16 * width))
-        expansion = torch.randn(self.width, width, generator=seeds.generator("expansion"))
+    def __init__(self, width: int, expansion: Tensor | None = None) -> None:
+        if expansion is None:
+            shape = min(self.WIDEST, 16 * width), width
+            expansion = torch.randn(shape, generator=seeds.generator("expansion"))
+        super().__init__(len(expansion))
         self.register_buffer("expansion", expansion)
         self.width = width
-        self.imported, self.claims, self.rivals = (FixedRows(width) for _ in range(3))
+        self.imported, self.new_classes, self.old_prototypes = (FixedRows(width) for _ in range(3))
         self.register_buffer("temperature", torch.ones(()))
 
     def grow(self, classes: int) -> None:
         super().grow(classes)
-        for rows in (self.imported, self.claims, self.rivals):
+        for rows in (self.imported, self.new_classes, self.old_prototypes):
             rows.grow(classes)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        """A stored head keeps the width of its own random layer."""
+        if (stored := state_dict.get(prefix + "expansion")) is not None and len(stored) != len(
+            self.expansion
+        ):
+            self.expansion = self.expansion.new_empty(len(stored), self.width)
+            self.weight.data = self.weight.new_empty(len(self.weight), len(stored))
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def expand(self, features: Tensor) -> Tensor:
         """A fixed random ReLU layer, at unit length."""
         return F.normalize(F.linear(features, self.expansion).relu())
 
+    def scores(self, features: Tensor) -> Tensor:
+        """Raw: the whitened distance along each solved class's direction."""
+        return super().forward(self.expand(features))
+
     def forward(self, features: Tensor) -> Tensor:
-        units = F.normalize(features)
-        solved, imported = super().forward(self.expand(features)), self.imported(features)
-        lead = _best(self.claims(units)) - _best(self.rivals(units))
+        return self.gated(self.scores(features), features)
+
+    def gated(self, solved: Tensor, features: Tensor) -> Tensor:
+        """Logits from `scores`, with the best at 0."""
+        units, imported = F.normalize(features), self.imported(features)
+        lead = _best(self.new_classes(units)) - _best(self.old_prototypes(units))
         return torch.maximum(
             (solved - _best(solved) - F.relu(-lead)) / self.temperature,
             imported - _best(imported) - F.relu(lead) / self.temperature,

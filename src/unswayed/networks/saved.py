@@ -64,15 +64,15 @@ def load_model(folder: StrPath, backbone: nn.Module | None = None) -> Classifier
     folder = folder / "model" if (folder / "model").is_dir() else folder
     saved = storage.read_json(folder / "model.json", "Name the folder of a run that has a result.")
     classifier = rebuild(saved, backbone)
-    return filled(classifier, storage.read_tensors(folder / "weights.safetensors")[0], folder)
+    load_weights(classifier, storage.read_tensors(folder / "weights.safetensors")[0])
+    return classifier.eval()
 
 
-def filled(classifier: Classifier, weights: dict[str, Tensor], folder: Path) -> Classifier:
-    """`classifier` with the `weights` that `folder` kept, in evaluation mode."""
+def load_weights(module: nn.Module, weights: dict[str, Tensor]) -> None:
     try:
-        classifier.load_state_dict(weights)
+        module.load_state_dict(weights)
     except RuntimeError as error:
         raise UnswayedError(
-            f"The weights in {folder} do not fit this backbone. Use the one they were trained on."
+            "The stored weights do not fit this backbone or method. Give the ones that they were "
+            "trained with."
         ) from error
-    return classifier.eval()

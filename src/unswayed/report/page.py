@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -11,6 +12,18 @@ from unswayed.errors import UnswayedError
 from unswayed.report import figures
 from unswayed.report.comparison import compare, read_runs
 from unswayed.report.glossary import describe
+
+
+class Missing(StrictUndefined):
+    """Jinja swallows a `KeyError`, and with it the name of a stored file that lacks the key."""
+
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        if isinstance(named.get("obj"), storage.StoredObject):
+            try:
+                named["obj"][named["name"]]
+            except storage.MissingKeyError as error:
+                named |= {"hint": str(error), "exc": UnswayedError}
+        super().__init__(*arguments, **named)
 
 
 def write_report(folders: Iterable[Path], out: Path) -> None:
@@ -23,7 +36,7 @@ def render(template: str, **values: object) -> bytes:
     environment = Environment(
         loader=PackageLoader("unswayed.report"),
         autoescape=True,
-        undefined=StrictUndefined,
+        undefined=Missing,
         trim_blocks=True,
         lstrip_blocks=True,
     )

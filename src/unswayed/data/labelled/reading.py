@@ -17,6 +17,7 @@ from unswayed import seeds
 from unswayed.data.examples import Examples
 from unswayed.data.labelled.inventory import Inventory
 from unswayed.data.labelled.listing import list_data
+from unswayed.data.labelled.names import Names
 from unswayed.data.parallel import refuse_unreadable
 from unswayed.data.pictures import read_picture
 from unswayed.data.resize_crop import ResizeCrop
@@ -72,6 +73,8 @@ class Labelled:
     """What was left out or looks wrong, to show the user."""
     preprocessing: Preprocessing
     """With any window that was chosen for these images."""
+    skipped: tuple[tuple[str, str | None, bool], ...]
+    """The class and group of each unreadable image, and whether it was held out."""
 
 
 def read_labelled(
@@ -137,8 +140,19 @@ def read_labelled(
         Examples.of(source, labels, groups), classes, group_names, held_out, digests,
         torch.from_numpy(found.signatures[readable]), ids,
         lambda row: inventory.path(int(readable[row])), source.name, tuple(inventory.notes),
-        preprocessing,
+        preprocessing, _cells(inventory, sorted(found.faults)),
     )  # fmt: skip
+
+
+def _cells(inventory: Inventory, rows: list[int]) -> tuple[tuple[str, str | None, bool], ...]:
+    def names(column: Names) -> list[Any]:
+        if not (rows and len(column)):
+            return [None] * len(rows)
+        numbers, known = column.numbered(torch.tensor(rows))
+        return [known[number] for number in numbers.tolist()]
+
+    held_out = (bool(inventory.held_out[row]) for row in rows)
+    return tuple(zip(names(inventory.labels), names(inventory.groups), held_out, strict=True))
 
 
 def _disagreeing(digests: Tensor, values: Tensor) -> list[int]:

@@ -1,0 +1,81 @@
+"""Shrinkage linear discriminant analysis with equal priors."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+LEAST_VARIANCE = 1e-8
+"""Of unit features. It keeps classes of identical images solvable."""
+
+Rows = tuple[Tensor, Tensor]
+"""Weights and biases."""
+
+
+class Shrinkage(NamedTuple):
+    """Σ becomes (1 − α)Σ + α·σ²I."""
+
+    alpha: float
+    variance: float
+
+    def applied_to(self, covariance: Tensor) -> Tensor:
+        shrunk = (1 - self.alpha) * covariance
+        shrunk.diagonal().add_(self.alpha * self.variance + LEAST_VARIANCE)
+        return shrunk
+
+    def solve(self, covariance: Tensor, rows: Tensor) -> Tensor:
+        """`rows` times the shrunk inverse, at a third of the cost of finding it."""
+        shrunk, columns = self.applied_to(covariance), rows.T.to(covariance)
+        # Taking images out of the sums can leave a near-zero Σ a little negative.
+        factor, indefinite = torch.linalg.cholesky_ex(shrunk)
+        if indefinite:
+            return torch.linalg.solve(shrunk, columns).T.to(rows)
+        return torch.cholesky_solve(columns, factor).T.to(rows)
+
+
+@dataclass(frozen=True)
+class Discriminant:
+    """Gaussian classes that share a covariance Σ, measured by a shrunk inverse P of it."""
+
+    precision: Tensor
+    noise: Tensor
+    """tr(PΣ). A mean of n images is further from new ones than the true mean is, by this over n."""
+    leverage: Tensor | float = 0
+    """An image's deviation, times P, is 1 − this of what it would be had Σ left the image out."""
+
+    @classmethod
+    def of(cls, covariance: Tensor, dof: int, shrinkage: Shrinkage) -> Self:
+        shrunk = shrinkage.applied_to(covariance)
+        factor, indefinite = torch.linalg.cholesky_ex(shrunk)
+        precision = torch.linalg.inv(shrunk) if indefinite else torch.cholesky_inverse(factor)
+        # Images that made Σ look too near. Sherman and Morrison's formula leaves each one out.
+        seen = torch.tensordot(precision, covariance)
+        leverage = (1 - shrinkage.alpha) * seen / dof if dof else 0
+        return cls(precision, seen / (1 - leverage), leverage)
+
+    def rows(self, means: Tensor) -> Rows:
+        """They score −½·distance² to each mean, up to a common term."""
+        weight = means @ self.precision
+        return weight, -(weight * means).sum(1) / 2
+
+
+class Offsets(NamedTuple):
+    """The class means, seen from their mean."""
+
+    centre: Tensor
+    plain: Tensor
+    whitened: Tensor
+    """Times P."""
+    counts: Tensor
+
+    def lengths(self, noise: Tensor) -> Tensor:
+        """By P, less the part of sampling noise, which would dilute a small class's direction."""
+        square, classes = (self.whitened * self.plain).sum(1), len(self.plain)
+        noise = noise * ((1 - 2 / classes) / self.counts + (1 / self.counts).sum() / classes**2)
+        return (square - noise).maximum(square / 4).clamp(min=1e-12).sqrt()
+
+    def directions(self, noise: Tensor, bias_correction: float = 0) -> Rows:
+        """They score how far an image lies along each class's unit direction, by P − γI."""
+        weight = (self.whitened - bias_correction * self.plain) / self.lengths(noise)[:, None]
+        return weight, -weight @ self.centre

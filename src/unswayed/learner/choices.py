@@ -1,0 +1,155 @@
+"""How a model starts: the choices that are made once, and their check against a later command's."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from unswayed import seeds, storage
+from unswayed.catalog import METHODS
+from unswayed.core import Classifier, Method
+from unswayed.core.method import method_class, method_name
+from unswayed.errors import UnswayedError
+from unswayed.learner.embedding_model import EmbeddingModel
+from unswayed.learner.fine_tuned_model import FineTunedModel
+from unswayed.learner.history import History, is_model_folder
+from unswayed.learner.opening import load_described
+from unswayed.learner.spec import ModelSpec
+from unswayed.learner.state import State
+from unswayed.learner.versions import Version
+from unswayed.networks.imported import import_classifier
+from unswayed.networks.named import full_name, new_classifier
+from unswayed.options import read_config
+from unswayed.preprocessing import Overrides
+from unswayed.storage import StrPath
+
+DEFAULT_METHOD = "analytic"
+TRAINABLE_HEADS = ("linear", "cosine", "proxies")
+CPU = torch.device("cpu")
+
+
+def model_class(method: type[Method]) -> type[State]:
+    return EmbeddingModel if method.closed_form else FineTunedModel
+
+
+def load_state(history: History, method: type[Method] | None, backbone: nn.Module | None) -> State:
+    name = history.current["method"]
+    if (method_name(method) != name) if method else (name not in METHODS.entries):
+        raise UnswayedError(
+            f"{history.folder} was made by the method {name}. Open it in Python, with "
+            f"Learner.load(folder, method={name})."
+        )
+    method = method or METHODS.load(name)
+    return model_class(method).restore(method, Version.current(history).stored(), backbone)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """None leaves a choice to the default, or to the model that already exists."""
+
+    method: str | type[Method] | None = None
+    backbone: str | nn.Module | None = None
+    overrides: Overrides = field(default_factory=Overrides)
+    weights: StrPath | nn.Module | None = None
+    classes: StrPath | Sequence[str] | None = None
+    config: StrPath | Mapping[str, Any] | None = None
+    seed: int | None = None
+
+    def begin(self) -> State:
+        method, seed = method_class(self.method or DEFAULT_METHOD), self.seed or 0
+        if method.sees_all_tasks:
+            raise UnswayedError(
+                f"{method_name(method)} needs all the data at once, and a model gets it in "
+                "updates. The default method gives what learning everything at once would."
+            )
+        kind = model_class(method)
+        with seeds.preserved(CPU):
+            seeds.reseed(CPU, seed, "classifier")
+            classifier, name = self._fresh(kind) if self.weights is None else self._imported()
+        digest = None if self.weights is None else _digest(classifier)
+        source = None if classifier.kind in TRAINABLE_HEADS else self._source_state()
+        if source and not isinstance(source, kind):
+            classifier = source.linear_classifier()
+        spec = ModelSpec.of(method, classifier, name, seed, read_config(self.config))
+        spec = replace(spec, imported_digest=digest)
+        if not isinstance(source, kind):
+            return kind.start(method, spec, classifier)
+        # A branch: the other model's rows become this one's first update.
+        parts = tuple(part._replace(update=min(part.update, 1)) for part in source.table.parts)
+        return source.edited(replace(source.table, parts=parts)).with_spec(spec)
+
+    def require_match(self, state: State, folder: Path) -> None:
+        """Repeating a model's own choices is harmless. Others would be silently ignored."""
+        spec, own = state.spec, state.spec.preprocessing
+        stated = self.overrides.applied_to(own)
+        tables = spec.tables(state.method_class, read_config(self.config))
+        agrees = {
+            f"--method {spec.method}": self.method in (None, spec.method),
+            f"--backbone {spec.backbone}": self.backbone is None
+            or self.weights is not None
+            or full_name(self.backbone) == spec.backbone,
+            f"--size {min(own.size)}": self.overrides.size in (None, min(own.size)),
+            f"--seed {spec.seed}": self.seed in (None, spec.seed),
+            "other preprocessing": stated._replace(size=own.size) == own,
+            "other settings": tables == spec.tables(state.method_class),
+        }
+        if self.weights is not None:
+            imported = self._imported()[0]
+            same = _digest(imported) == spec.imported_digest
+            agrees["other weights"] = same and imported.classes == spec.imported_classes
+        if differences := [choice for choice, same in agrees.items() if not same]:
+            raise UnswayedError(
+                f"{folder} was made with {' and '.join(differences)}, which cannot change. Leave "
+                "those options out, or see `unswayed rebuild`."
+            )
+
+    def _fresh(self, kind: type[State]) -> tuple[Classifier, str]:
+        if self.classes is not None:
+            raise UnswayedError("--classes names the classes of imported weights. Give --from too.")
+        backbone = kind.default_backbone if self.backbone is None else self.backbone
+        return new_classifier(backbone, self.overrides), full_name(backbone)
+
+    @property
+    def _module(self) -> nn.Module | None:
+        return self.backbone if isinstance(self.backbone, nn.Module) else None
+
+    def _imported(self) -> tuple[Classifier, str]:
+        assert self.weights is not None
+        source = self.weights
+        if not isinstance(source, nn.Module):
+            source = Path(source).expanduser()
+            if is_model_folder(source) or any(
+                map(Path.exists, (source / "model.json", source / "results.json"))
+            ):
+                classifier, name = load_described(source, self._module)
+                altered = self.overrides.applied_to(classifier.inputs) != classifier.inputs
+                if altered or self.classes or isinstance(self.backbone, str):
+                    raise UnswayedError(
+                        f"{source} has its own backbone, size and classes. Leave those options out."
+                    )
+                return classifier, name
+        if isinstance(self.backbone, nn.Module):
+            raise UnswayedError("Give the whole classifier as `weights`, and no `backbone` module.")
+        given = self.classes
+        classes = Path(given) if isinstance(given, str | os.PathLike) else given
+        return import_classifier(source, self.backbone, classes, self.overrides)
+
+    def _source_state(self) -> State:
+        """Of the model folder that --from names, whose head cannot be trained as it is."""
+        assert isinstance(self.weights, str | os.PathLike)
+        if is_model_folder(folder := Path(self.weights).expanduser()):
+            source = load_state(History.read(folder), None, self._module)
+            if source.method_class.closed_form:
+                return source
+        raise UnswayedError(
+            f"{folder} predicts by a head that only its own state can continue. To branch off a "
+            "model folder, copy it and learn into the copy."
+        )
+
+
+def _digest(classifier: Classifier) -> str:
+    return storage.checksum(classifier.state_dict(), "")[:16]

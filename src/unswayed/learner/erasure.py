@@ -1,0 +1,172 @@
+"""What `forget` removes, from the current version and from every other."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from unswayed.data.arrays import in_memory
+from unswayed.data.folders import find_pictures
+from unswayed.data.labelled import clean_name
+from unswayed.data.pictures import Content
+from unswayed.data.survey import survey
+from unswayed.errors import UnswayedError, listing, unknown_name
+from unswayed.learner.shard import Split
+from unswayed.learner.table import EmbeddingTable, Part
+from unswayed.preprocessing import Tones
+
+INEXACT = (
+    "What was learned under release 0.2 or earlier is held as sums. Run `unswayed rebuild MODEL "
+    "--data DATA` with those images, then `unswayed prune MODEL --keep 1`, and then forget."
+)
+
+
+@dataclass(frozen=True)
+class Erasure:
+    digests: Tensor
+    updates: frozenset[int]
+    """The images that these first brought go, and their corrections are undone."""
+    inherited: frozenset[int]
+    """Rows of `EmbeddingTable.inherited`."""
+    _trimmed: dict[Any, Part] = field(default_factory=dict, compare=False)
+    """So that versions which shared a shard share what is left of it."""
+
+    @classmethod
+    def select(
+        cls,
+        tables: Sequence[EmbeddingTable],
+        tones: Tones,
+        images: Iterable[Any],
+        classes: Iterable[str],
+        updates: Iterable[int],
+        unfinished: Tensor,
+    ) -> Self:
+        """`tables` are a model's versions, the current one first. All that is named must match.
+
+        `unfinished` has the digests that only a stopped update holds.
+        """
+        current, numbers, names = tables[0], frozenset(updates), set(map(clean_name, classes))
+        parts = [part for table in tables for part in table.parts]
+        if unknown := numbers - {part.update for part in parts if part.update}:
+            if any(part.update == 0 for part in parts):
+                raise UnswayedError(f"The model has no rows from update {min(unknown)}. {INEXACT}")
+            raise UnswayedError(
+                f"The model holds nothing from an update {min(unknown)}. `unswayed history` has "
+                "the numbers."
+            )
+        every = {*current.classes, *(name for part in parts for name in part.names if name)}
+        if strange := names - every:
+            raise unknown_name("class", min(strange), current.classes)
+
+        digests = [torch.empty(0, dtype=torch.long), *_of_images(images, parts, unfinished, tones)]
+        if not (len(digests) > 1 or names or numbers):
+            raise UnswayedError("Name what to forget: files or folders, --class or --update.")
+        # An image that has since moved to another class is no longer this one's.
+        elsewhere = current.digests[~_among(current.labels, current.classes, names)]
+        for part in parts:
+            own = part.shard.digests[_among(part.shard.labels, part.names, names)]
+            digests.append(own[~torch.isin(own, elsewhere)])
+        inherited = frozenset(row for row, name in enumerate(current.inherited) if name in names)
+        return cls(torch.cat(digests).unique(), numbers, inherited)
+
+    def applied_to(self, table: EmbeddingTable) -> EmbeddingTable:
+        """`table` itself, if it has none of this."""
+        digests, earlier = self.digests, torch.empty(0, dtype=torch.long)
+        for part in table.parts:
+            own = part.shard.digests
+            if part.update in self.updates:
+                digests = torch.cat([digests, own[~torch.isin(own, earlier)]])
+            earlier = torch.cat([earlier, own])
+        left = (self._trim(p, digests) for p in table.parts if p.update not in self.updates)
+        parts = tuple(part for part in left if len(part.shard))
+        inherited = tuple(None if r in self.inherited else n for r, n in enumerate(table.inherited))
+        if (parts, inherited) == (table.parts, table.inherited):
+            return table
+        return replace(table, parts=parts, inherited=inherited).trimmed()
+
+    def require_exact(self, table: EmbeddingTable, of_format_1: bool) -> None:
+        left = self.applied_to(table)
+        if left is not table and (of_format_1 or _summed(left) != _summed(table)):
+            raise UnswayedError(f"This cannot be forgotten exactly. {INEXACT}")
+
+    def described(
+        self, table: EmbeddingTable, versions: Sequence[EmbeddingTable]
+    ) -> tuple[str, ...]:
+        """What goes from the current `table`, and from how many stored versions."""
+        left, files = self.applied_to(table), table.files
+        gone = (left.rows_of(table.digests) < 0).nonzero().flatten()
+        counts = zip(table.classes, table.labels[gone].bincount().tolist(), strict=False)
+        lines = {
+            f"Images to forget ({len(gone):,})": [f"{n:,} of {name}" for name, n in counts if n],
+            "Their files": sorted({files[row] for row in gone.tolist()} - {""}),
+            "Classes to forget": [name for name in table.classes if name not in left.classes],
+            "Updates to undo": list(map(str, sorted(self.updates))),
+            "Imported classes, whose weights stay in the folder unused": [
+                table.inherited[row] or "" for row in sorted(self.inherited)
+            ],
+        }
+        touched = sum(self.applied_to(version) is not version for version in versions)
+        return (
+            *(f"{what}: {listing(names, 10)}." for what, names in lines.items() if names),
+            f"Stored versions that lose it: {touched}. This cannot be rolled back.",
+        )
+
+    def _trim(self, part: Part, digests: Tensor) -> Part:
+        kept = ~torch.isin(part.shard.digests, digests)
+        if kept.all():
+            return part
+        key = part, kept.numpy().tobytes()
+        if key not in self._trimmed:
+            self._trimmed[key] = part.only(kept)
+        return self._trimmed[key]
+
+
+def _summed(table: EmbeddingTable) -> int:
+    return sum(int((part.shard.splits == Split.SUMMED).sum()) for part in table.parts)
+
+
+def _among(labels: Tensor, names: Sequence[str | None], chosen: set[str]) -> Tensor:
+    return torch.tensor([name in chosen for name in names], dtype=torch.bool)[labels]
+
+
+def _of_images(
+    images: Iterable[Any], parts: Sequence[Part], unfinished: Tensor, tones: Tones
+) -> Iterable[Tensor]:
+    """Each matches by its pixels and, as it may be gone or changed, by its recorded path."""
+    shards = list(dict.fromkeys(part.shard for part in parts))
+    held = torch.cat([unfinished, *(shard.digests for shard in shards)])
+    by_file: dict[str, list[int]] = {}
+    for shard in shards:
+        for file, digest in zip(shard.files, shard.digests.tolist(), strict=True):
+            by_file.setdefault(file, []).append(digest)
+    for image in images:
+        contents: Sequence[Content]
+        recorded = []
+        if isinstance(image, str | os.PathLike):
+            name, path = os.fspath(image), Path(image).expanduser()
+            if not name:
+                raise UnswayedError("An empty path names no image to forget.")
+            contents = find_pictures(path) if path.is_dir() else [path]
+            spellings = {os.path.abspath(path), os.path.realpath(path)}  # noqa: PTH100
+            folders = tuple(os.path.join(spelling, "") for spelling in spellings)  # noqa: PTH118
+            files = by_file if not path.is_file() else spellings & by_file.keys()
+            inside = (file for file in files if file in spellings or file.startswith(folders))
+            recorded = [digest for file in inside for digest in by_file[file]]
+        else:
+            name = "the image that was given"
+            try:
+                contents = [in_memory(image, name)]
+            except (TypeError, ValueError) as error:
+                raise UnswayedError(f"Cannot forget a {type(image).__name__}: {error}.") from error
+        pixels = torch.from_numpy(survey(contents.__getitem__, len(contents), tones).digests)
+        found = torch.cat([pixels[torch.isin(pixels, held)], torch.tensor(recorded).long()])
+        if not len(found):
+            raise UnswayedError(
+                f"The model holds no image of {name}, by its pixels or by its path, so nothing "
+                "was forgotten. Check the path, or leave it out."
+            )
+        yield found

@@ -1,0 +1,69 @@
+"""What is fixed when a model is made."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from unswayed.core import Classifier, Method
+from unswayed.core.method import method_name
+from unswayed.core.settings import as_json, method_kinds, resolve
+from unswayed.preprocessing import Preprocessing
+from unswayed.storage import Json
+
+RECIPE = {"optimiser": "adamw", "weight_decay": 0.01, "schedule": "cosine", "warmup_epochs": 0.5}
+FROM_TRAINED_WEIGHTS = {"epochs": 10, "learning_rate": 2e-4, "head_rate_factor": 10}
+FROM_SCRATCH = {"epochs": 30, "learning_rate": 2e-3}
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    method: str
+    settings: Json
+    seed: int
+    backbone: str
+    pretrained: bool
+    preprocessing: Preprocessing
+    head: str
+    """Before the method has had its say."""
+    imported_classes: tuple[str, ...]
+    imported_digest: str | None
+    """Of the classifier that --from named."""
+
+    @classmethod
+    def of(
+        cls, method: type[Method], classifier: Classifier, backbone: str, seed: int, changes: Json
+    ) -> Self:
+        """For a model that starts as `classifier`, with the user's `changes` to the settings."""
+        pretrained = classifier.backbone.pretrained or bool(classifier.classes)
+        defaults = {
+            "method": method.by_scale.get("small", {}),
+            "training": RECIPE | (FROM_TRAINED_WEIGHTS if pretrained else FROM_SCRATCH),
+            **({"debiasing": {}} if method.debiased else {}),
+        }
+        layers = defaults, method.defaults("learn", pretrained), changes
+        return cls(
+            method_name(method), as_json(resolve(method_kinds(method), *layers)), seed, backbone,
+            classifier.backbone.pretrained, classifier.inputs, classifier.kind, classifier.classes,
+            imported_digest=None,
+        )  # fmt: skip
+
+    def tables(self, method: type[Method], *changes: Json) -> dict[str, Any]:
+        return resolve(method_kinds(method), self.settings, *changes)
+
+    def description(self, classes: tuple[str, ...]) -> Json:
+        """For `networks.saved.rebuild`."""
+        own = {"backbone": self.backbone, "pretrained": self.pretrained, "head": self.head}
+        return own | {"classes": classes} | self.preprocessing.to_json()
+
+    def to_json(self) -> Json:
+        own = {"method": self.method, "settings": self.settings, "seed": self.seed}
+        start = self.description(self.imported_classes)
+        return own | {"classifier": start, "imported": self.imported_digest}
+
+    @classmethod
+    def from_json(cls, stored: Json) -> Self:
+        start = stored["classifier"]
+        return cls(
+            stored["method"], stored["settings"], stored["seed"], start["backbone"],
+            start["pretrained"], Preprocessing.from_json(start), start["head"],
+            tuple(start["classes"]), stored["imported"],
+        )  # fmt: skip
