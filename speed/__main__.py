@@ -5,7 +5,7 @@ A name is a section, or one case of `steps`. Each ratio is of times from this on
 
 import argparse
 
-from speed import commands, corruptions, folders, growth, steps
+from speed import commands, corruptions, edits, folders, growth, steps
 from speed.timing import Peers
 from unswayed.core import Hardware
 
@@ -13,6 +13,7 @@ SECTIONS = {
     "steps": steps,
     "corruptions": corruptions,
     "commands": commands,
+    "edits": edits,
     "growth": growth,
     "folders": folders,
 }

@@ -142,7 +142,7 @@ def test_any_order_of_tasks_equals_all_at_once(tmp_path):
 @pytest.mark.parametrize("count", [20, 200])
 def test_the_span_and_float32_sums_give_what_float64_does(count, monkeypatch):
     data, test = blobs([count, count // 2, count], noise=3), embedded(blobs([9] * 3, 3, seed=2))
-    monkeypatch.setattr(features, "ROWS_AT_ONCE", 64)
+    monkeypatch.setattr(features, "ROWS_TO_MULTIPLY", 16)
     quick = fitted(data)
     monkeypatch.setattr(
         features.FeatureSpace, "around", lambda head, _: features.FeatureSpace.whole(head)
@@ -152,10 +152,16 @@ def test_the_span_and_float32_sums_give_what_float64_does(count, monkeypatch):
     assert torch.equal(quick.answers, plain.answers)
 
 
+def test_rows_beyond_the_covariances_limit_still_teach_their_class():
+    with mock.patch("unswayed.analytic.fit.MOST_FOR_COVARIANCE", 60):
+        head = fitted(blobs([30] * 4)).head
+    assert right(head, blobs([50] * 4, seed=2)).mean() > 0.95
+
+
 def test_folds_by_hand():
     labels, objects = torch.tensor([[0, 1, 0, 0, 1, 1, 0], [7, 3, 7, 2, 2, 5, 9]])
     training = torch.tensor([1, 1, 0, 1, 1, 1, 0]).bool()
-    assert assign_folds(labels, objects, training).tolist() == [0, 0, 0, 1, 1, 1, NO_FOLD]
+    assert assign_folds(labels, objects, training, 5).tolist() == [0, 0, 0, 1, 1, 1, NO_FOLD]
 
 
 def test_no_answer_comes_from_a_head_that_saw_the_object():

@@ -20,6 +20,7 @@ from unswayed.learner import transactions
 from unswayed.learner.history import History
 from unswayed.networks import named
 
+ACTS = ("learn", "learn", "merge", "rename", "images", "class", "update", "rebuild")
 KINDS = np.random.default_rng(0).normal(size=(6, 4, 4, 3))
 
 
@@ -113,12 +114,7 @@ def test_any_history_equals_learning_what_is_left(seed, tmp_path):
                 labels.pop(number, None)
 
     for turn in range(9):
-        known, act = (
-            truth(),
-            dice.choice(
-                ["learn", "learn", "merge", "rename", "images", "class", "update", "rebuild"]
-            ),
-        )
+        known, act = truth(), dice.choice(ACTS)
         names = sorted(set(known.values()))
         if act in ("learn", "merge"):
             given = {dice.randrange(90): dice.choice("abcde") for _ in range(10)}
@@ -395,7 +391,7 @@ def test_from_takes_a_default_models_folder(model, tmp_path, command, method):
 def test_the_guard_refuses_what_it_could_not_measure():
     learner = new()
     learner.learn(items(kinds("abcd", 4)))
-    with pytest.raises(UpdateRefused, match="cannot be checked, .* of b, c, d"):
+    with pytest.raises(UpdateRefused, match=r"cannot be checked, .* of b, c, d"):
         learner.learn(items(kinds("a", 100, start=4)), max_forgetting=100)
     measuring = [
         {"image": i, "label": c, "split": "val"} for i, c in items(kinds("bcd", 20, start=4))

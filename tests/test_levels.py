@@ -171,7 +171,7 @@ def test_a_reading_that_leaves_most_images_alike_is_refused(tmp_path):
 
 def test_classes_on_two_scales_are_refused(tmp_path):
     frames = [tiff(grey.astype("f4") / 255) for grey in GREYS] + [tiff(200 * RAMP.astype("f4"))]
-    with pytest.raises(UnswayedError, match="4 of the 5 .* on one scale"):
+    with pytest.raises(UnswayedError, match=r"4 of the 5 .* on one scale"):
         read_labelled(folder(tmp_path, frames, "aabbc"), INPUTS)
 
 

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
+from scipy.linalg import get_lapack_funcs
 from torch import Tensor
 
 LEAST_VARIANCE = 1e-8
@@ -26,12 +28,22 @@ class Shrinkage(NamedTuple):
 
     def solve(self, covariance: Tensor, rows: Tensor) -> Tensor:
         """`rows` times the shrunk inverse, at a third of the cost of finding it."""
-        shrunk, columns = self.applied_to(covariance), rows.T.to(covariance)
+        shrunk, columns = self.applied_to(covariance).numpy().T, rows.to(covariance).numpy().T
+        *_, solved, indefinite = get_lapack_funcs("posv", [shrunk])(shrunk, columns)
         # Taking images out of the sums can leave a near-zero Σ a little negative.
-        factor, indefinite = torch.linalg.cholesky_ex(shrunk)
+        return torch.from_numpy(np.linalg.solve(shrunk, columns) if indefinite else solved).T.to(
+            rows
+        )
+
+    def inverse(self, covariance: Tensor) -> Tensor:
+        """Through SciPy, whose LAPACK is twice as fast as torch's on AMD's processors."""
+        shrunk = self.applied_to(covariance)
+        factorise, invert = get_lapack_funcs(("potrf", "potri"), [shrunk.numpy()])
+        factor, indefinite = factorise(shrunk.numpy().T)
         if indefinite:
-            return torch.linalg.solve(shrunk, columns).T.to(rows)
-        return torch.cholesky_solve(columns, factor).T.to(rows)
+            return torch.linalg.inv(shrunk)
+        lower = torch.from_numpy(invert(factor, overwrite_c=True)[0].T)
+        return lower.T.contiguous().add_(lower.fill_diagonal_(0))
 
 
 @dataclass(frozen=True)
@@ -46,11 +58,9 @@ class Discriminant:
 
     @classmethod
     def of(cls, covariance: Tensor, dof: int, shrinkage: Shrinkage) -> Self:
-        shrunk = shrinkage.applied_to(covariance)
-        factor, indefinite = torch.linalg.cholesky_ex(shrunk)
-        precision = torch.linalg.inv(shrunk) if indefinite else torch.cholesky_inverse(factor)
+        precision = shrinkage.inverse(covariance)
         # Images that made Σ look too near. Sherman and Morrison's formula leaves each one out.
-        seen = torch.tensordot(precision, covariance)
+        seen = precision.flatten() @ covariance.flatten()
         leverage = (1 - shrinkage.alpha) * seen / dof if dof else 0
         return cls(precision, seen / (1 - leverage), leverage)
 

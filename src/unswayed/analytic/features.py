@@ -1,6 +1,8 @@
 """The random features of embeddings, in the coordinates in which they are cheapest to solve."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Self
 
 import torch
@@ -10,7 +12,9 @@ from unswayed.analytic.discriminant import Rows
 from unswayed.analytic.moments import Moments
 from unswayed.networks.heads import AnalyticHead
 
-ROWS_AT_ONCE = 8192
+ROWS_AT_ONCE = 512
+"""Their features fit the cache."""
+ROWS_TO_MULTIPLY = 10_240
 
 
 @dataclass(frozen=True)
@@ -35,18 +39,21 @@ class FeatureSpace:
         basis = torch.linalg.qr(head.expand(embeddings.float()).double().T).Q
         return cls(head, cls.whole(head).origin, basis)
 
-    def moments(self, embeddings: Tensor, labels: Tensor) -> Moments:
-        total = None
-        for rows in torch.arange(len(labels)).split(ROWS_AT_ONCE):
-            features = self.head.expand(embeddings[rows].float()).to(self.origin).sub_(self.origin)
-            features = features if self.basis is None else features @ self.basis
-            part = Moments.of(features, labels[rows], len(self.head.weight))
-            total = part if total is None else total + part
-        assert total is not None
-        return total
+    def moments(self, embeddings: Tensor, labels: Tensor, second: bool = True) -> Moments:
+        parts = torch.arange(len(labels)).split(ROWS_TO_MULTIPLY if second else ROWS_AT_ONCE)
+        classes = len(self.head.weight)
+        return reduce(
+            add, (Moments.of(self._of(embeddings[r]), labels[r], classes, second) for r in parts)
+        )
 
     def for_head(self, rows: Rows) -> Rows:
         """Rows over these coordinates, as rows over the head's own features."""
         weight, bias = rows
         weight = weight if self.basis is None else weight @ self.basis.T
         return weight, bias - weight @ self.origin.to(weight)
+
+    def _of(self, embeddings: Tensor) -> Tensor:
+        features = self.origin.new_empty(len(embeddings), len(self.origin))
+        for part, out in zip(*(t.split(ROWS_AT_ONCE) for t in (embeddings, features)), strict=True):
+            torch.sub(self.head.expand(part.float()), self.origin, out=out)
+        return features if self.basis is None else features @ self.basis

@@ -31,6 +31,10 @@ from unswayed.networks.heads import AnalyticHead
 ENOUGH = 20
 """How many images an imported class needs before they speak for it."""
 UNMEASURED = -1
+MOST_FOR_COVARIANCE = 2**15
+"""Eight for each dimension. Further training rows count only towards their classes' means."""
+FOLDS, FOLDS_FOR_FEW, FEW = 5, 10, 2048
+"""With few images, a head that lacks a fifth of them is notably worse, and folds are cheap."""
 
 Sums = Mapping[str, Moments]
 """Of the "expanded" features and, where classes were imported, of the "unit" ones."""
@@ -64,7 +68,8 @@ def fit(blank: AnalyticHead, samples: Samples, base: Sums | None = None, caution
         caution: See `gate`.
     """
     embeddings, labels, objects, training = samples
-    folds = assign_folds(labels, objects, training) if len(labels) else labels
+    count = FOLDS_FOR_FEW if training.sum() <= FEW else FOLDS
+    folds = assign_folds(labels, objects, training, count) if len(labels) else labels
     with torch.autocast("cpu", enabled=False):
         heads, counts = _solve_each_fold(blank, samples, folds, base, caution)
         sizes = count_objects(labels[training], objects[training], len(counts))
@@ -76,16 +81,16 @@ def fit(blank: AnalyticHead, samples: Samples, base: Sums | None = None, caution
         _calibrate(scored, labels, known, sizes)
         answers = torch.full_like(labels, UNMEASURED)
         for head, rows in scored.parts(known):
-            answers[rows] = head(embeddings[rows].float()).argmax(1)
+            score = head if blank.imported.assigned.any() else head.scores  # which spares the gate
+            answers[rows] = score(embeddings[rows].float()).argmax(1)
     return Fit(heads[NO_FOLD], answers)
 
 
-def sums_of(space: FeatureSpace, embeddings: Tensor, labels: Tensor) -> dict[str, Moments]:
-    sums = {"expanded": space.moments(embeddings, labels)}
-    if space.head.imported.assigned.any():  # the gate works among the imported rows' own features
-        units = F.normalize(embeddings.float()).double()
-        sums["unit"] = Moments.of(units, labels, len(space.head.weight))
-    return sums
+def unit_sums(head: AnalyticHead, embeddings: Tensor, labels: Tensor) -> dict[str, Moments]:
+    """For the gate, which works among the imported rows' own features."""
+    if not head.imported.assigned.any():
+        return {}
+    return {"unit": Moments.of(F.normalize(embeddings.float()).double(), labels, len(head.weight))}
 
 
 def _solve_each_fold(
@@ -94,30 +99,38 @@ def _solve_each_fold(
     """A head without each fold and, under `NO_FOLD`, one with all; and the images by class."""
     embeddings, labels, _, training = samples
     space = FeatureSpace.whole(blank) if base else FeatureSpace.around(blank, embeddings[training])
-    parts = {
-        fold: sums_of(space, embeddings[rows], labels[rows])
-        for fold in folds[training].unique().tolist()
-        for rows in [training & (folds == fold)]
-    }
-    terms = [*parts.values(), base or sums_of(space, embeddings[:0], labels[:0])]
+    early = training & (training.cumsum(0) <= MOST_FOR_COVARIANCE)
+
+    def sums(chosen: Tensor) -> Sums:
+        own, late = chosen & early, chosen & training & ~early
+        found = {"expanded": space.moments(embeddings[own], labels[own])}
+        found |= unit_sums(blank, embeddings[own | late], labels[own | late])
+        further = space.moments(embeddings[late], labels[late], second=False)
+        return found | {"totals": found["expanded"].first + further}
+
+    parts = {fold: sums(folds == fold) for fold in folds[training].unique().tolist()}
+    terms = [*parts.values(), *([{**base, "totals": base["expanded"].first}] if base else [])]
+    terms = terms or [sums(training)]
     whole = {form: reduce(add, (term[form] for term in terms)) for form in terms[0]}
-    solver = _Solver(blank, space, whole["expanded"], caution)
+    solver = _Solver(blank, space, whole, caution)
     heads = {NO_FOLD: solver.head(whole, solver.rows)}
+    del terms
     while parts:
         fold, part = parts.popitem()
         rest = {form: whole[form] - part[form] for form in whole}
-        heads[fold] = solver.head(rest, solver.rows_for(rest["expanded"]))
-    return heads, whole["expanded"].counts
+        heads[fold] = solver.head(rest, solver.rows_for(rest))
+    return heads, whole["totals"].counts
 
 
 class _Solver:
     """Chooses the shrinkage and γ on all the images. Each fold is then solved with the same."""
 
     def __init__(
-        self, blank: AnalyticHead, space: FeatureSpace, moments: Moments, caution: float
+        self, blank: AnalyticHead, space: FeatureSpace, sums: Sums, caution: float
     ) -> None:
         self.blank, self.space, self.caution = blank, space, caution
-        self.solved = moments.counts >= torch.where(blank.imported.assigned, ENOUGH, 1)
+        moments = sums["expanded"]
+        self.solved = sums["totals"].counts >= torch.where(blank.imported.assigned, ENOUGH, 1)
         self.rows: Rows | None = None
         if self.solved.any():
             covariance, dof, width = moments.covariance.double(), moments.dof, len(blank.expansion)
@@ -126,23 +139,24 @@ class _Solver:
                 width / (width + dof), abs(float(covariance.trace())) / width
             )
             discriminant = Discriminant.of(covariance, dof, self.shrinkage)
-            centre, plain, counts = self._centred(moments)
+            centre, plain, counts = self._centred(sums["totals"])
             offsets = Offsets(centre, plain, plain @ discriminant.precision, counts)
             self.noise = discriminant.noise
             self.correction = choose_bias_correction(discriminant, covariance, dof, offsets)
             self.rows = offsets.directions(self.noise, self.correction)
 
-    def rows_for(self, moments: Moments) -> Rows | None:
-        if not self._solved_in(moments).any():
+    def rows_for(self, sums: Sums) -> Rows | None:
+        moments = sums["expanded"]
+        if not self._solved_in(sums["totals"]).any():
             return None
-        centre, plain, counts = self._centred(moments)
+        centre, plain, counts = self._centred(sums["totals"])
         covariance = moments.covariance if moments.dof else torch.zeros_like(moments.products)
         offsets = Offsets(centre, plain, self.shrinkage.solve(covariance, plain), counts)
         return offsets.directions(self.noise, self.correction)
 
     def head(self, sums: Sums, rows: Rows | None) -> AnalyticHead:
         head = copy.deepcopy(self.blank, {id(self.blank.expansion): self.blank.expansion})
-        solved, imported = self._solved_in(sums["expanded"]), head.imported.assigned
+        solved, imported = self._solved_in(sums["totals"]), head.imported.assigned
         unseen, zeros = imported & ~solved, (torch.zeros(()), torch.zeros(()))
         head.assign(solved, *(zeros if rows is None else self.space.for_head(rows)))
         # Without both kinds of class, the kind that there is takes every image.

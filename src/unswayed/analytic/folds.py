@@ -5,11 +5,10 @@ from torch import Tensor
 
 from unswayed.data.classwise import places
 
-FOLDS = 5
 NO_FOLD = -1
 
 
-def assign_folds(labels: Tensor, objects: Tensor, training: Tensor) -> Tensor:
+def assign_folds(labels: Tensor, objects: Tensor, training: Tensor, folds: int) -> Tensor:
     """Each row's fold. An object with no training row needs none.
 
     Folds follow the order of the rows, and not the numbers of classes or objects.
@@ -17,10 +16,10 @@ def assign_folds(labels: Tensor, objects: Tensor, training: Tensor) -> Tensor:
     count, rows = int(objects.max()) + 1, training.nonzero().flatten()
     firsts = torch.full((count,), len(labels)).scatter_reduce(0, objects[rows], rows, "amin")
     firsts = firsts[firsts < len(labels)].sort().values
-    folds = torch.full((count,), NO_FOLD)
+    assigned = torch.full((count,), NO_FOLD)
     if len(firsts):
-        folds[objects[firsts]] = places(labels[firsts], torch.arange(len(firsts))) % FOLDS
-    return folds[objects]
+        assigned[objects[firsts]] = places(labels[firsts], torch.arange(len(firsts))) % folds
+    return assigned[objects]
 
 
 def count_objects(labels: Tensor, objects: Tensor, classes: int) -> Tensor:

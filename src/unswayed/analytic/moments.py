@@ -8,6 +8,7 @@ from torch import Tensor
 
 USUAL_VARIANCE = 0.5
 """Of a class's unit features, in all. It is assumed until some class has two images."""
+MANY_ROWS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,13 +20,19 @@ class Moments:
     products: Tensor
 
     @classmethod
-    def of(cls, features: Tensor, labels: Tensor, classes: int) -> "Moments":
-        """The products have the precision of `features`, and the sums float64."""
+    def of(cls, features: Tensor, labels: Tensor, classes: int, second: bool = True) -> "Moments":
+        """The products have the precision of `features`. Unless `second`, there are none."""
         sums = features.new_zeros(classes, features.shape[1]).index_add_(0, labels, features)
-        rows = features.numpy()  # NumPy computes one triangle of this product, and torch both
-        return cls(
-            labels.bincount(minlength=classes), sums.double(), torch.from_numpy(rows.T @ rows)
-        )
+        counts, rows = labels.bincount(minlength=classes), features if second else features[:, :0]
+        if len(rows) < MANY_ROWS:
+            return cls(counts, sums.double(), rows.T @ rows)
+        array = rows.numpy()  # NumPy computes one triangle of this product, and torch both
+        return cls(counts, sums.double(), torch.from_numpy(array.T @ array))
+
+    @property
+    def first(self) -> "Moments":
+        """Without the products."""
+        return Moments(self.counts, self.sums, self.products[:0, :0])
 
     def __add__(self, other: "Moments") -> "Moments":
         return Moments(

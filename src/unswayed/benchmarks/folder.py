@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple, Self
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
-from torch.utils.data import ConcatDataset, IterableDataset
 
 from unswayed.benchmarks.benchmark import Benchmark, Data, require_folder
 from unswayed.benchmarks.group_correlated import GroupCorrelatedBenchmark
@@ -154,8 +153,5 @@ def _read(config: Folder.Config, data: Data) -> Labelled:
     if data is None or isinstance(data, Path):
         path = require_folder(data, "your class folders")
         return read_labelled(path, inputs, skip_unreadable=skip, columns=config.columns)
-    if skip or any(isinstance(part, IterableDataset) for part in data):
-        raise UnswayedError("Give torch data sets that have a length, without skip_unreadable.")
-    both: ConcatDataset[object] = ConcatDataset(data)
-    held_out = torch.arange(len(both)) >= both.cumulative_sizes[0]
-    return replace(read_labelled(both, inputs, columns=config.columns), held_out=held_out)
+    splits = dict(zip(("train", "test"), data, strict=True))
+    return read_labelled(splits, inputs, skip_unreadable=skip, columns=config.columns)

@@ -12,7 +12,8 @@ from torch import nn
 from unswayed import __version__, seeds, storage
 from unswayed.benchmarks.benchmark import Benchmark
 from unswayed.catalog import BACKBONES
-from unswayed.core import Debiasing, Hardware, Method, Task, ranks
+from unswayed.core import Hardware, Method, Task, ranks
+from unswayed.core.settings import build_method
 from unswayed.errors import UnswayedError
 from unswayed.evaluation.predictor import Predictor
 from unswayed.experiment.result import Result
@@ -103,9 +104,7 @@ class Experiment:
                 self.benchmark.inputs,
                 network.head,
             )
-            method = settings.method_class(classifier, settings.training, settings.method)
-            if settings.debiasing is not None:
-                method.debiasing = Debiasing(settings.debiasing, classifier.inputs.size)
+            method = build_method(settings.method_class, classifier, vars(settings))
             trial = copy.deepcopy(method)
             for task in self.tasks:  # a task that the method refuses shows now
                 trial.grow(task)

@@ -16,7 +16,7 @@ from unswayed.catalog import BACKBONES, DEFAULT_METHOD
 from unswayed.core import Hardware, Method
 from unswayed.core.method import method_class
 from unswayed.data.datasets import Datasets
-from unswayed.data.labelled.table import SUFFIXES
+from unswayed.data.labelled.listing import TABLE_SUFFIXES
 from unswayed.errors import UnswayedError
 from unswayed.experiment.experiment import Experiment
 from unswayed.experiment.launch import launch
@@ -25,8 +25,6 @@ from unswayed.experiment.settings import Settings
 from unswayed.networks.named import backbone_name
 from unswayed.options import overlay, read_config
 from unswayed.storage import Json, StrPath
-
-TABLE_SUFFIXES = (*SUFFIXES, ".txt", ".parquet")
 
 
 def run(

@@ -9,9 +9,10 @@ from unswayed.benchmarks.benchmark import Benchmark, Data
 from unswayed.catalog import BENCHMARKS
 from unswayed.core import Debiasing, Method, Options, Recipe
 from unswayed.core.method import method_name
+from unswayed.core.settings import as_json, method_kinds, resolve
 from unswayed.errors import UnswayedError
 from unswayed.experiment.presets import preset
-from unswayed.options import overlay, require_tables
+from unswayed.options import require_tables
 from unswayed.storage import Json, read_json
 from unswayed.training import folder
 
@@ -43,8 +44,8 @@ class Settings:
         kind = changes.get("benchmark", {}).get("kind", BENCHMARKS.load(benchmark).kind)
         if reason := method.unsuited.get(str(kind)):
             raise UnswayedError(f"This method cannot run on {benchmark}: {reason}. Choose another.")
-        values = overlay(preset(benchmark, scale, method, changes), changes)
-        return cls(benchmark, method, scale, seed, **_parse(benchmark, method, values))
+        values = preset(benchmark, scale, method, changes)
+        return cls(benchmark, method, scale, seed, **_parse(benchmark, method, values, changes))
 
     def resuming(self, run_folder: Path, changes: Json) -> "Settings":
         """These settings, for a folder that may hold a run from an earlier release.
@@ -57,7 +58,7 @@ class Settings:
         stored = read_json(run_folder / folder.CONFIG, "Choose another --out.")["settings"]
         if not self._same_kind(stored):
             return self
-        values = self.to_json()
+        values = as_json(vars(self))
         for table in values.keys() & stored.keys():
             known = {*stored[table], *changes.get(table, {})}
             values[table] = {name: value for name, value in values[table].items() if name in known}
@@ -69,12 +70,7 @@ class Settings:
 
     def to_json(self) -> Json:
         run = {"benchmark": self.benchmark_name, "method": self.method_name}
-        tables = {
-            name: value.model_dump(mode="json")
-            for name, value in vars(self).items()
-            if isinstance(value, Options)
-        }
-        return {"run": run | {"scale": self.scale, "seed": self.seed}, **tables}
+        return {"run": run | {"scale": self.scale, "seed": self.seed}, **as_json(vars(self))}
 
     def differences(self, stored: Json) -> list[str]:
         """How `stored`, an earlier `to_json`, differs. What it lacks had its default value."""
@@ -84,7 +80,7 @@ class Settings:
         else:
             tables = {name: table for name, table in stored.items() if name != "run"}
             parsed = _parse(self.benchmark_name, self.method_class, tables)
-            stored = stored | {name: t.model_dump(mode="json") for name, t in parsed.items()}
+            stored = stored | as_json(parsed)
         found = folder.changes(dict(flatten(stored)), dict(flatten(own)))
         return [change.removeprefix("run.") for change in found]
 
@@ -102,16 +98,7 @@ def flatten(tables: Json) -> Iterator[tuple[str, Any]]:
             yield f"{table}.{name}", value
 
 
-def _parse(benchmark: str, method: type[Method], values: Json) -> Json:
-    kinds: tuple[type[Options], ...] = (
-        BENCHMARKS.load(benchmark).Config,
-        method.Config,
-        Network,
-        Recipe,
-        Debiasing.Config,
-    )
-    return {
-        name: options.parse(values.get(name, {}), name)
-        for name, options in zip(TABLES, kinds, strict=True)
-        if name in values or name != "debiasing"
-    }
+def _parse(benchmark: str, method: type[Method], *layers: Json) -> Json:
+    own = {"benchmark": BENCHMARKS.load(benchmark).Config, "network": Network}
+    kinds = own | method_kinds(method)
+    return resolve({name: kinds[name] for name in TABLES}, *layers)

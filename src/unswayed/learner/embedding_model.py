@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from unswayed.analytic.base import read_sums
 from unswayed.analytic.discriminant import Discriminant, Shrinkage
 from unswayed.analytic.features import ROWS_AT_ONCE, FeatureSpace
-from unswayed.analytic.fit import Samples, Sums, fit, sums_of
+from unswayed.analytic.fit import Samples, Sums, fit, unit_sums
 from unswayed.analytic.moments import Moments
 from unswayed.core import Classifier, Hardware, Method
 from unswayed.errors import UnswayedError, listing
@@ -223,9 +223,8 @@ def _remaining_sums(
     spare = copy.deepcopy(blank)
     spare.grow(1)
     labels = positions(summed.names, classes) % (len(classes) + 1)
-    leaving = sums_of(
-        FeatureSpace.whole(spare), embeddings[rows[moved]], labels[summed.shard.labels[moved]]
-    )
+    moving = embeddings[rows[moved]], labels[summed.shard.labels[moved]]
+    leaving = {"expanded": FeatureSpace.whole(spare).moments(*moving)} | unit_sums(spare, *moving)
     kept = positions((*classes, None), classes)
     return {
         form: (moments.relabelled(labels, len(kept)) - leaving[form]).relabelled(kept, len(classes))

@@ -9,13 +9,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import nn
 from torch.utils.data import Dataset
 
-from unswayed.audit import Audit, audit
 from unswayed.core import Classifier, Hardware, Method
 from unswayed.data.labelled import Labelled, clean_name, match_classes, read_labelled
 from unswayed.errors import Interrupted, UnswayedError, unknown_name
@@ -37,6 +36,9 @@ from unswayed.preprocessing import Overrides
 from unswayed.serving.export import export
 from unswayed.serving.predict import Prediction, predict
 from unswayed.storage import StrPath
+
+if TYPE_CHECKING:
+    from unswayed.audit import Audit
 
 Data = StrPath | Dataset[Any]
 
@@ -262,8 +264,10 @@ class Learner:
         """For files and folders, Pillow images, arrays, or a uint8 N×3×H×W tensor."""
         return list(predict(self._model(exact), images))
 
-    def audit(self, data: Data, out: StrPath = "audit", **options: Any) -> Audit:
+    def audit(self, data: Data, out: StrPath = "audit", **options: Any) -> "Audit":
         """Write an audit into `out`. The options are those of the command."""
+        from unswayed.audit import audit  # with matplotlib, which nothing else here needs
+
         table = self._state.table
         options.update(quiet=self._quiet, learned=table.digests[table.learned])
         return audit(self._model(), data, out, **options)

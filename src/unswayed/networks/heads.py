@@ -144,11 +144,11 @@ class AnalyticHead(FixedRows):
 
     def expand(self, features: Tensor) -> Tensor:
         """A fixed random ReLU layer, at unit length."""
-        return F.normalize(F.linear(features, self.expansion).relu())
+        return F.normalize(_product(features, self.expansion).relu_())
 
     def scores(self, features: Tensor) -> Tensor:
         """Raw: the whitened distance along each solved class's direction."""
-        return super().forward(self.expand(features))
+        return _product(self.expand(features), self.weight) + self.bias
 
     def forward(self, features: Tensor) -> Tensor:
         return self.gated(self.scores(features), features)
@@ -161,6 +161,14 @@ class AnalyticHead(FixedRows):
             (solved - _best(solved) - F.relu(-lead)) / self.temperature,
             imported - _best(imported) - F.relu(lead) / self.temperature,
         )
+
+
+def _product(rows: Tensor, weight: Tensor) -> Tensor:
+    """`F.linear`. For many rows, oneDNN's 1×1 convolution is twice as fast on AMD's processors."""
+    if torch.compiler.is_exporting() or len(rows) < 256 or not len(weight):
+        return F.linear(rows, weight)
+    pixels = rows.contiguous()[None, :, None].permute(0, 3, 1, 2)
+    return F.conv2d(pixels, weight[..., None, None])[0, :, :, 0].T
 
 
 def _best(scores: Tensor) -> Tensor:

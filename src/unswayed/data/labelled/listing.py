@@ -17,6 +17,8 @@ from unswayed.data.labelled.table import SUFFIXES, list_tables
 from unswayed.errors import UnswayedError
 from unswayed.storage import StrPath
 
+TABLE_SUFFIXES = (*SUFFIXES, ".txt", ".parquet")
+
 
 def list_data(
     data: StrPath | Dataset[Any] | Mapping[str, Dataset[Any]], columns: Mapping[str, str]
@@ -37,7 +39,7 @@ def _list_path(path: Path, columns: Mapping[str, str]) -> Inventory:
     suffix = path.suffix.lower() if path.is_file() else None
     if suffix == ".parquet" and Parquet(path).image_headings:
         return list_shards([path], path, columns)
-    if suffix in (*SUFFIXES, ".txt", ".parquet"):
+    if suffix in TABLE_SUFFIXES:
         return list_tables(path.parent, [path], columns)
     problem = "is not labelled images" if path.exists() else "does not exist"
     if path.is_symlink() and not path.exists():

@@ -78,7 +78,7 @@ class Labelled:
 
 
 def read_labelled(
-    data: StrPath | Dataset[Any],
+    data: StrPath | Dataset[Any] | Mapping[str, Dataset[Any]],
     preprocessing: Preprocessing,
     skip_unreadable: bool = False,
     columns: Mapping[str, str] | None = None,
