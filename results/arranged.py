@@ -3,6 +3,7 @@
 from dataclasses import replace
 from statistics import fmean
 
+from results import learned
 from results.runs import caption, markdown, variant
 
 UNLIKE_TRAINING = {"snow", "frost", "spatter", "JPEG", "jpeg_compression", "pixelate"}
@@ -107,6 +108,15 @@ ON_CIFAR100 = ("finetune", "icarl", "lucir", "podnet", "afc", "mnemonics", "clfa
 
 TABLES = {
     "headlines": headlines,
+    **learned.TABLES,
+    "strength": arranged(
+        of("cifar100-strength", **INCREMENTAL),
+        {
+            "`ccil`, at equal steps": "ccil",
+            "Strength 0.5": "strength-0.5",
+            "Strength 1": "strength-1",
+        },
+    ),
     "matched": arranged(
         {
             "Biased MNIST": ("biased-mnist-small/{}", None),

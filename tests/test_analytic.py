@@ -165,9 +165,9 @@ def test_folds_by_hand():
 
 
 def test_no_answer_comes_from_a_head_that_saw_the_object():
-    scenes = blobs([90], noise=2)
-    data = Examples.of(scenes.images().repeat(3, 1, 1, 1), (torch.arange(90) % 3).repeat(3))
-    leaky, grouped = (fitted(data, objects=o) for o in (None, torch.arange(90).repeat(3)))
+    scenes = blobs([93], noise=2)
+    data = Examples.of(scenes.images().repeat(3, 1, 1, 1), (torch.arange(93) % 3).repeat(3))
+    leaky, grouped = (fitted(data, objects=o) for o in (None, torch.arange(93).repeat(3)))
     assert (leaky.answers == data.labels).float().mean() > 0.7
     assert 0.2 < (grouped.answers == data.labels).float().mean() < 0.47
     assert grouped.head(embedded(blobs([200], 2, seed=2))).softmax(1).amax(1).mean() < 0.45

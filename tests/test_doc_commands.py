@@ -25,6 +25,7 @@ from unswayed.cli import main
 from unswayed.data.celeba import ANNOTATIONS, IMAGES
 from unswayed.data.pacs import DOMAINS
 from unswayed.experiment.settings import Settings
+from unswayed.networks.zoo import Timm
 
 pytestmark = pytest.mark.xdist_group("doc commands")
 
@@ -96,6 +97,7 @@ def workspace(tmp_path_factory):
         patch.chdir(folder := tmp_path_factory.mktemp("manual"))
         write_data_sets()
         write_classifiers()
+        patch.setattr(Timm, "trained", Timm.untrained)  # so that nothing is downloaded
         for place, name in enumerate(["photos", "new-images", "test-images", "more-photos"]):
             pictures(name, CLASSES if name == "photos" else CLASSES[:2], 6, first=6 * place)
         for name in ("photo.jpg", "gravel.jpg"):
@@ -103,6 +105,12 @@ def workspace(tmp_path_factory):
         learner = unswayed.Learner("finetune", "pooled-cnn", quiet=True)
         learner.learn("photos", epochs=1)
         learner.save("first-version")
+        pictures("corrected", CLASSES[:1], 2, first=30)
+        shutil.copy("photos/class5/0.jpg", "corrected/class0")
+        for data, model in (("photos", "editable"), ("more-photos", "other-site")):
+            learner = unswayed.Learner(backbone="timm/test_vit", size=32, quiet=True)
+            learner.learn(data)
+            learner.save(model)
         for method in ("ccil", "shape-texture"):
             options = {"scale": "smoke", "backbone": "pooled-cnn", "quiet": True}
             unswayed.run("cifar100", method, data="data/cifar100", out=f"runs/{method}", **options)
@@ -132,7 +140,7 @@ def test_a_pages_commands_and_snippets(page, workspace, monkeypatch):
         raise Accepted
 
     shutil.rmtree("model", ignore_errors=True)
-    shutil.copytree("first-version", "model")
+    shutil.copytree("editable" if page.stem == "editing" else "first-version", "model")
     for words in commands(page):
         line = shlex.join(words)
         if stop := next((v for k, v in ONLY_CHECKED.items() if re.search(k, line)), None):

@@ -12,6 +12,7 @@ from test_pictures import NOISE, STORED, assert_shows_quarters, encoded, shown
 from torch.utils.data import IterableDataset
 from trees import write
 
+import unswayed
 from unswayed.data import samples
 from unswayed.data.copies import change_pictures
 from unswayed.data.labelled import read_labelled
@@ -214,3 +215,28 @@ def test_too_little_memory_names_the_file(tmp_path, monkeypatch):
     monkeypatch.setattr(samples, "from_pillow", exhausted)
     with pytest.raises(UnswayedError, match=r"huge\.png: there is too little memory"):
         read_picture(write(tmp_path / "huge.png", encoded(NOISE, "PNG")))
+
+
+@pytest.mark.parametrize("method", ["analytic", "finetune"])
+def test_a_models_window_is_stored_with_it(tmp_path, method):
+    def frames(name, level, numbers):
+        for n in numbers:
+            noise = np.random.default_rng(n).integers(0, 60, (8, 8))
+            write(
+                tmp_path / name / f"{level}/{n}.png", encoded((level + noise).astype("u2"), "PNG")
+            )
+        return tmp_path / name
+
+    def backbone():
+        torch.manual_seed(0)
+        return torch.nn.Conv2d(3, 8, 3)
+
+    frames("train", 7000, range(20))
+    learner = unswayed.Learner(method, backbone(), size=8, quiet=True)
+    update = learner.learn(frames("train", 7200, range(20, 40)), epochs=30)
+    assert "as black" in update.notes[0]
+    learner.save(tmp_path / "model")
+    learner = unswayed.Learner.load(tmp_path / "model", backbone=backbone())
+    for level in (7000, 7200):
+        found = learner.predict(frames(str(level), level, range(40, 50)))
+        assert {p.label for p in found} == {str(level)}

@@ -1,4 +1,4 @@
-"""Scores `learn` on real data, through the public API: python -m results.learning DATA [NAME ...]
+"""Scores `learn` on real data: python -m results.measure_learning DATA [NAME ...]
 
 DATA holds `magnetic-tile` and `trashnet`, each with a labels.csv of path, label and fold, and
 `cifar100`. Models are kept under runs/learning, so a stopped measurement resumes. Each writes
@@ -52,7 +52,7 @@ def scored(learner, rows):
 
 def taught(folder, updates, **options):
     """A model that has had `updates`, less those that an earlier attempt finished."""
-    done = len(list(folder.glob("versions/*")))
+    done = len(list(folder.glob("versions/*/")))
     learner = (
         unswayed.Learner.load(folder, quiet=True)
         if done
