@@ -48,7 +48,7 @@ def test_the_tutorial_and_the_learner_snippet(tmp_path, monkeypatch, capsys):
     for line in "".join(blocks("tutorial.md", "sh")).splitlines():
         assert main(shlex.split(line)[1:]) == 0
     shown = capsys.readouterr().out
-    assert "version 2. This folder holds none of your images." in shown
+    assert "version 2. This folder holds none of your images. It does hold the file name" in shown
     labels = [json.loads(line)["label"] for line in shown.splitlines() if line.startswith("{")]
     assert len(labels) == 10
     assert labels.count("3") >= 8

@@ -87,8 +87,8 @@ def _about_images(history: History) -> str:
             "each. An export holds neither."
         )
     return (
-        "This folder holds none of your images, but the file name and an embedding of each. An "
-        "export holds neither."
+        "This folder holds none of your images. It does hold the file name and an embedding of "
+        "each, and an export holds neither."
     )
 
 

@@ -138,7 +138,7 @@ class History:
             "parent": self.current_number,
             "id": uuid.uuid4().hex,
         }
-        summary = own | {"time": datetime.now(UTC).isoformat(timespec="seconds")} | facts
+        summary: Json = own | {"time": datetime.now(UTC).isoformat(timespec="seconds")} | facts
         storage.write_bytes(self.place(summary["number"]) / UNCOMMITTED, b"")
         storage.write_json(self.place(summary["number"]) / SUMMARY, summary)
         return summary
