@@ -136,6 +136,7 @@ def test_any_history_equals_learning_what_is_left(seed, tmp_path):
         elif act == "class" and len(names) > 2:
             learner.forget(classes=(name := dice.choice(names)))
             erase([number for number in known if known[number] == name])
+            log = {u: {n: c for n, c in own.items() if c != name} for u, own in log.items()}
         elif act == "update" and log[number := dice.choice(list(log))] and number > 1:
             learner.forget(update=number)
             earlier = {n for u, labels in log.items() if u < number for n in labels}
@@ -224,6 +225,60 @@ def test_forgetting_an_abandoned_update_keeps_what_was_learned_again(model, tmp_
     assert unswayed.load_model(model).classes == ("a", "b", "c")
 
 
+def test_a_class_leaves_no_name_though_an_image_was_corrected_out_of_it(model, tmp_path, command):
+    (model / "versions/.notes").mkdir()
+    data = write(tmp_path / "third/train", dict.fromkeys(kinds("d"), "SECRET"))
+    write(tmp_path / "third/val", {99: "SECRET"})
+    for folder in (data.parent, write(tmp_path / "fourth", {3: "a"})):
+        assert command("learn", model, folder) == 0
+    assert command("forget", model, "--class", "SECRET") == 0
+    assert not any(b"SECRET" in content for content in contents(model).values())
+    assert_as_if_only(unswayed.load_model(model), kinds("abc") | {3: "a"})
+
+
+def test_a_classes_held_out_images_go_with_it_even_through_a_link(model, tmp_path, command):
+    write(tmp_path / "third/train", kinds("d"))
+    write(tmp_path / "third/val", {99: "d"})
+    (tmp_path / "link").symlink_to(tmp_path / "third")
+    assert command("learn", model, tmp_path / "link") == 0
+    (tmp_path / "third/train/d/photo-0003.png").unlink()
+    assert command("forget", model, tmp_path / "third/train") == 0
+    assert not any(b"link" in content for content in contents(model).values())
+
+
+def test_forgetting_a_class_spares_one_that_an_undone_join_put_in_it(model, command):
+    for words in (("rename", "c", "a"), ("rollback", "--to", 1), ("forget", "--class", "a")):
+        assert command(words[0], model, *words[1:]) == 0
+    assert command("rollback", model, "--to", 2) == 0
+    assert unswayed.load_model(model).classes == ("b", "c")
+
+
+def test_a_stale_learner_cannot_bring_forgotten_images_back(model, command):
+    stale = Learner.load(model, quiet=True)
+    assert command("forget", model, "--class", "a") == command("rollback", model) == 0
+    stale.rename("b", "z")
+    with pytest.raises(UnswayedError, match="has not seen"):
+        stale.save(model)
+
+
+@pytest.mark.parametrize("method", ["finetune", "icarl"])
+def test_a_fine_tuned_model_takes_ids_and_corrections_and_then_a_rebuild(method, tmp_path):
+    learner, config = new(method), {"epochs": 1}
+    first = learner.learn(write(tmp_path / "first", kinds("ab", 25)), **config)
+    before = answers(learner.classifier)
+    rows = [
+        {"image": i, "label": c, "object": n} for n, (i, c) in enumerate(items(kinds("ab", 25)))
+    ]
+    update = learner.learn(rows, **config)
+    assert [c.held_out for c in update.classes] == [c.held_out for c in first.classes] == [5, 5]
+    torch.testing.assert_close(answers(learner.classifier), before)
+    assert (
+        learner.learn(write(tmp_path / "second", kinds("c") | {0: "c", 1: "a"}), **config).corrected
+        == 2
+    )
+    assert learner.rebuild(backbone(), data=tmp_path / "first", **config).total == 58
+
+
 def test_a_version_with_nothing_left_goes(model, tmp_path, command):
     assert command("forget", model, tmp_path / "first") == 0
     assert [version["number"] for version in History.read(model).versions] == [2, 3]
@@ -234,6 +289,7 @@ def test_a_version_with_nothing_left_goes(model, tmp_path, command):
     ("words", "message"),
     [
         (["forget"], "Name what to forget"),
+        (["forget", ""], "empty path"),
         (["forget", "nowhere.png"], "holds no image of nowhere.png"),
         (["forget", "--class", "cc"], "Did you mean 'c'"),
         (["forget", "--update", "9"], "update 9"),
@@ -421,8 +477,7 @@ def test_an_older_history_loses_no_version(model, tmp_path, command, capsys):
     (model / "history.json").write_bytes(older)
     assert command("learn", model, write(tmp_path / "fourth", kinds("e"))) == 0
     assert "Recovered versions that history.json lacked: 3" in capsys.readouterr().err
-    assert command("rollback", model, "--to", 3) == 0
-    assert_as_if_only(unswayed.load_model(model), kinds("abcd"))
+    assert_as_if_only(unswayed.load_model(model), kinds("abcde"))
 
 
 @pytest.mark.parametrize("content", [None, b"", b'{"format": 2}'])

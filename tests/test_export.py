@@ -165,7 +165,7 @@ def test_the_graph_frames_as_pillow_does_to_one_level(size, mode, interpolation)
 @pytest.mark.parametrize("mode", ["squash", "border"])
 def test_a_deep_models_export_takes_raw_levels(mode, tmp_path):
     classifier, out = model(), tmp_path / "model.onnx"
-    classifier.inputs = INPUTS._replace(crop_mode=mode, tones=Tones((7000, 9040)))
+    classifier.inputs = INPUTS._replace(crop_mode=mode, tones=Tones((7000, 9040), None, "most"))
     export(classifier, out)
     session = onnxruntime.InferenceSession(out)
     assert json.loads(session.get_modelmeta().custom_metadata_map["window"]) == [7000, 9040]

@@ -158,3 +158,34 @@ def test_chained_sources_keep_the_order_asked_for(tmp_path):
         rows, chained.read(map(Request, rows), torch.device("cpu")), strict=True
     ):
         assert torch.equal(batch, every[chosen])
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["Pepper,_bell_healthy", "Pepper,_bell_spotted"],
+        ["Apple, fresh", "Apple, rotten", "Pear, fresh", "Pear, rotten"],
+        ["(0, 2)", "(4, 6)"],
+        ["1", "1/2", "2"],
+    ],
+)
+def test_real_names_are_not_taken_for_several_labels(names):
+    assert (
+        labels(read([(Image.new("L", (4, 4), 50 * n), name) for n, name in enumerate(names)]))
+        == names
+    )
+
+
+def test_patients_folders_count_towards_the_class_above(tmp_path):
+    found = read(tree(tmp_path, "ill/p1/1.jpg|ill/p2/1.jpg|well/p3/1.jpg|well/p4/1.jpg"))
+    assert labels(found) == ["ill", "ill", "well", "well"]
+
+
+def test_a_class_is_not_left_out_for_its_name_alone(tmp_path):
+    for number, name in enumerate(["invoices", "labels"]):
+        scan = Image.new("L", (9, 9), 255)
+        scan.putpixel((number, 0), 0)
+        scan.save(write(tmp_path / "scans" / name / "0.png", b""))
+    assert read(tmp_path / "scans").classes == ("invoices", "labels")
+    with pytest.raises(UnswayedError, match="'unsorted', which beside sorted alone"):
+        read(tree(tmp_path / "photos", "sorted/1.jpg|unsorted/1.jpg"))

@@ -4,6 +4,7 @@ import io
 import struct
 
 import cv2
+import imagecodecs
 import numpy as np
 import pytest
 import torch
@@ -19,6 +20,7 @@ from unswayed.data.labelled import read_labelled
 from unswayed.data.pictures import read_picture
 from unswayed.errors import UnswayedError
 from unswayed.preprocessing import FORMAT_1_TONES, Preprocessing, Tones
+from unswayed.serving.framing import graph_window
 from unswayed.serving.images import ImageIterator
 
 INPUTS = Preprocessing((16, 16))
@@ -65,6 +67,13 @@ FORMS = {
     "12-bit colour PPM": lambda g: cv2.imencode(".ppm", colour(16 * g.astype("u2")))[1].tobytes(),
     "12-bit colour TIFF": lambda g: tiff(colour(16 * g.astype("u2"))),
     "planar colour TIFF": lambda g: tiff(colour(16 * g.astype("u2")), planar=True),
+    "12-bit colour JPEG 2000": lambda g: imagecodecs.jpeg2k_encode(colour(16 * g.astype("u2"))),
+    "with a fourth band": lambda g: imagecodecs.tiff_encode(
+        16 * np.dstack([g, g, g, g.T]).astype("u2"), photometric="rgb"
+    ),
+    "big-endian BigTIFF": lambda g: imagecodecs.tiff_encode(
+        16 * g.astype("u2"), bigtiff=True, byteorder=">"
+    ),
     "thermal counts": lambda g: encoded(29000 + g.astype(np.uint16), "PNG"),
     "I in 0 to 255": lambda g: encoded(g.astype(np.int32), "TIFF"),
     "F in 0 to 255": lambda g: encoded(g.astype(np.float32), "TIFF"),
@@ -148,7 +157,7 @@ def test_a_model_keeps_its_window_and_refuses_another_scale(tmp_path):
     dark = read_labelled(folder(tmp_path / "dark", [tiff(4 * RAMP.astype("u2"))], "a"), twelve)
     assert (dark.preprocessing, dark.examples.images().max()) == (twelve, 64)
     sixteen = folder(tmp_path / "other", (tiff(257 * grey.astype("u2")) for grey in GREYS))
-    with pytest.raises(UnswayedError, match=r"Most .* blank.* reads 0 to 4,095"):
+    with pytest.raises(UnswayedError, match=r"reads 0 to 4,095 .* --window 0 6\d{4}"):
         read_labelled(sixteen, twelve)
     with pytest.raises(UnswayedError, match=r"0\.tif: .* reads 0 to 4,095"):
         read_picture(sixteen / "a/0.tif", tones=twelve.tones)
@@ -240,3 +249,57 @@ def test_a_models_window_is_stored_with_it(tmp_path, method):
     for level in (7000, 7200):
         found = learner.predict(frames(str(level), level, range(40, 50)))
         assert {p.label for p in found} == {str(level)}
+
+
+def thermal(level, count=8, first=0, name=None):
+    noise = (
+        np.random.default_rng(n).integers(0, 30, (16, 16)) for n in range(first, first + count)
+    )
+    return [((level + grain).astype("u2"), name or str(level)) for grain in noise]
+
+
+def test_an_update_beyond_the_window_is_refused_and_the_way_it_names_works(tmp_path):
+    def taught(name, *levels):
+        for number, (frame, label) in enumerate(row for level in levels for row in thermal(level)):
+            write(tmp_path / name / label / f"{number}.png", encoded(frame, "PNG"))
+        return learner.learn(tmp_path / name)
+
+    torch.manual_seed(0)
+    learner = unswayed.Learner(backbone=torch.nn.Conv2d(3, 8, 3), size=8, quiet=True)
+    taught("first", 8000, 8200)
+    with pytest.raises(UnswayedError, match=r"rebuild MODEL --window 79\d\d\S* 84\d\d$"):
+        taught("second", 8320, 8420)
+    learner.rebuild(window=(7990, 8450))
+    assert taught("second", 8320, 8420).accuracy.value == 100
+
+
+def test_a_rebuild_chooses_the_window_afresh(tmp_path):
+    learner = unswayed.Learner(backbone=torch.nn.Conv2d(3, 8, 3), size=8, quiet=True)
+    learner.learn(rows := thermal(8000, 3) + thermal(50000, 5))
+    learner.forget(classes="50000")
+    learner.rebuild(data=[rows])
+    assert learner.classifier.inputs.tones.integer_window == pytest.approx((8000, 8030), abs=8)
+
+
+def test_padding_and_held_out_images_set_no_window():
+    rows = [
+        {"image": np.pad(frame, 2), "label": label, "split": "val" if level > 31000 else "train"}
+        for level in (30000, 30040, 50000)
+        for frame, label in thermal(level)
+    ]
+    window = read_labelled(rows, INPUTS).preprocessing.tones.integer_window
+    assert window == pytest.approx((30000, 30070), abs=8)
+
+
+def test_a_few_deep_pictures_among_photos_leave_the_export_taking_photos():
+    rows = [(grey, "a") for grey in GREYS] + [(20000 + 100 * RAMP.astype("u2"), "b")]
+    assert graph_window(read_labelled(rows, INPUTS).preprocessing) is None
+    assert graph_window(read_labelled(rows[-1:], INPUTS).preprocessing) is not None
+
+
+def test_a_dim_photo_is_the_same_as_an_array_of_any_type():
+    photo = colour(RAMP // 4)
+    for given in (photo / 255, photo.astype(np.int64)):
+        assert np.array_equal(
+            read_labelled([(given, "a")], INPUTS).examples.images()[0, 0], RAMP // 4
+        )

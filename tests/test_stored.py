@@ -147,6 +147,7 @@ def test_format_1s_sums_take_corrections_and_the_way_to_forget_works(timm_stored
     learner.save(model)
     learner.prune(model, keep=1)
     assert learner.forget(image).removed == 1
+    assert not learner.classifier.inputs.tones.plain_decoding
     learner.save(model)
     assert not list(model.glob("versions/*/*.safetensors"))
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, field_validator
 
 from unswayed.options import Options
 
@@ -25,6 +25,8 @@ class Tones(NamedTuple):
     integer_window: Window | None = None
     float_window: Window | None = None
     """A window is None until the model has learned such an image."""
+    window_source: Literal["few", "most", "user"] = "few"
+    """Whether deep images were few or most of those that chose it, or the user stated it."""
     plain_decoding: bool = False
     """Format 1's reading: samples as Pillow gives them, and transparency always on white."""
 
@@ -89,6 +91,14 @@ class Overrides(Options):
     crop: float | None = Field(default=None, ge=0.1, le=1)
     crop_mode: CropMode | None = None
     interpolation: Interpolation | None = None
+    window: Window | None = None
+
+    @field_validator("window")
+    @classmethod
+    def _rise(cls, window: Window | None) -> Window | None:
+        if window and window[0] >= window[1]:
+            raise ValueError("Give the level of black, and then a higher one for white")
+        return window
 
     def applied_to(self, preprocessing: Preprocessing) -> Preprocessing:
         stated = self.model_dump(exclude_none=True)
@@ -96,4 +106,6 @@ class Overrides(Options):
             stated["size"] = (self.size, self.size)
         if "crop" in stated:
             stated["crop_pct"] = stated.pop("crop")
+        if window := stated.pop("window", None):
+            stated["tones"] = Tones(window, window, "user")
         return preprocessing._replace(**stated)

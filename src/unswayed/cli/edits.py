@@ -6,7 +6,7 @@ from typing import Annotated
 
 from tyro.conf import UseAppendAction, arg
 
-from unswayed.cli.options import Model, Name, OptionalName
+from unswayed.cli.options import Columns, Model, Name, OptionalName, Window, read_columns
 from unswayed.cli.text import printable
 
 
@@ -16,7 +16,7 @@ class DeclinedError(Exception):
 
 def forget(
     model: Model,
-    files: Annotated[list[Path], arg(metavar="FILE_OR_FOLDER ...")] = [],  # noqa: B006
+    files: Annotated[list[str], arg(metavar="FILE_OR_FOLDER ...")] = [],  # noqa: B006
     /,
     classes: Annotated[list[str], UseAppendAction, arg(name="class", metavar="NAME")] = [],  # noqa: B006
     updates: Annotated[list[int], UseAppendAction, arg(name="update", metavar="N")] = [],  # noqa: B006
@@ -94,6 +94,8 @@ def rebuild(
     /,
     backbone: OptionalName = None,
     size: int | None = None,
+    window: Window = None,
+    columns: Columns = [],  # noqa: B006
     data: Annotated[list[Path], UseAppendAction, arg(metavar="DATA")] = [],  # noqa: B006
     epochs: int | None = None,
     skip_unreadable: bool = False,
@@ -105,6 +107,8 @@ def rebuild(
         model: The model's folder.
         backbone: Another backbone: timm/NAME, torchvision/NAME, or a name from `unswayed list`.
         size: Another side in pixels that images are scaled to.
+        window: The levels of deep images that are black and white. Without it: chosen afresh.
+        columns: The heading of a table's path or label.
         data: Where images that have moved are now, in any form that `learn` takes.
         epochs: Passes over each update's images, for a method that trains by gradient.
         skip_unreadable: Leave out images that are missing or have changed, rather than stop.
@@ -115,6 +119,7 @@ def rebuild(
 
     with Learner.editing(model, device=device) as learner:
         update = learner.rebuild(
-            backbone, size=size, data=list(data), epochs=epochs, skip_unreadable=skip_unreadable
-        )
+            backbone, size=size, window=window, data=list(data), columns=read_columns(columns),
+            epochs=epochs, skip_unreadable=skip_unreadable,
+        )  # fmt: skip
     show_outcome(model, update)

@@ -13,6 +13,7 @@ from unswayed.cli.options import (
     Model,
     Name,
     OptionalName,
+    Window,
     read_columns,
     read_settings,
 )
@@ -34,6 +35,7 @@ def learn(
     crop: Annotated[float | None, arg(metavar="FRACTION")] = None,
     crop_mode: Literal["center", "squash", "border"] | None = None,
     interpolation: OptionalName = None,
+    window: Window = None,
     columns: Columns = [],  # noqa: B006
     max_forgetting: Annotated[float | None, arg(metavar="POINTS")] = None,
     epochs: int | None = None,
@@ -60,6 +62,7 @@ def learn(
         crop: For a new model: the share of the scaled picture's side that is kept.
         crop_mode: For a new model: cut an oblong picture, stretch it, or pad it.
         interpolation: For a new model: bicubic, bilinear, nearest, lanczos, box or hamming.
+        window: For a new model: the levels of deep images that are black and white.
         columns: The heading of a table's path, label, group, split or object.
         max_forgetting: Refuse the update, with status 1, if the old classes lose more on average.
         epochs: Passes over this update's images, for a method that trains by gradient.
@@ -75,7 +78,7 @@ def learn(
     from unswayed.learner.update import UpdateRefused
     from unswayed.preprocessing import Overrides
 
-    stated = {"size": size, "mean": mean, "deviation": deviation, "crop": crop}
+    stated = {"size": size, "mean": mean, "deviation": deviation, "crop": crop, "window": window}
     overrides = Overrides.parse(
         stated | {"crop_mode": crop_mode, "interpolation": interpolation}, "model"
     )

@@ -14,6 +14,7 @@ Model = Annotated[Path, arg(metavar="MODEL")]
 Scale = Annotated[str | None, arg(metavar="{smoke,small,paper}")]
 ConfigFile = Annotated[Path | None, arg(metavar="FILE.toml")]
 Assignments = Annotated[list[str], UseAppendAction, arg(name="set", metavar="TABLE.NAME=VALUE")]
+Window = Annotated[tuple[float, float] | None, arg(metavar="BLACK WHITE")]
 Columns = Annotated[list[str], UseAppendAction, arg(name="column", metavar="ROLE=HEADING")]
 
 

@@ -48,16 +48,22 @@ def from_pillow(stored: Image.Image, plain: bool) -> tuple[Samples, Image.Transp
 
 
 def from_array(array: np.ndarray) -> Samples:
-    """H×W, or H×W×C with 1 to 4 channels. An alpha that is the same everywhere is dropped."""
+    """H×W, or H×W×C with 1 to 4 channels. A deep second or fourth one may be just a band."""
     array = array[..., 0] if array.shape[2:] == (1,) else array
     if array.dtype == np.uint8:
         return Image.fromarray(array)
     integer = array.dtype.kind in "iub"
     if array.shape[2:] in ((2,), (4,)):
-        if np.ptp(array[..., -1]):
-            white = np.iinfo(array.dtype).max if integer else 1
+        white, alpha = np.iinfo(array.dtype).max if integer else 1, array[..., -1]
+        deep = from_array(array[..., :-1])
+        assert isinstance(deep, Deep)
+        if not alpha.min() < alpha.max() == white:
+            return deep
+        if deep.levels.max() > white / 4 or not np.ptp(deep.levels):
             return Image.fromarray((array * (255 / white)).clip(0, 255).round().astype(np.uint8))
-        return from_array(array[..., :-1])
+        levels = deep.levels.copy()
+        levels[alpha == 0] = np.nan
+        return Deep(levels, integer)
     with np.errstate(over="ignore"):
         return Deep(np.ascontiguousarray(array, np.float32), integer)
 
@@ -66,7 +72,9 @@ def tiff_tags(stream: IO[bytes]) -> Any:
     """Of the first frame, if `stream` is a TIFF, whether or not Pillow has a mode for it."""
     header, tags = stream.read(16), None
     if header.startswith(tuple(Tiff.PREFIXES)):
-        tags = Tiff.ImageFileDirectory_v2(header if header[2] == 43 else header[:8])
+        # Pillow knows a BigTIFF only by its little-endian mark, and takes the byte order apart.
+        mark = b"II+\0" + header[4:] if 43 in header[2:4] else header[:8]
+        tags = Tiff.ImageFileDirectory_v2(mark, prefix=header[:2])
         stream.seek(tags.next)
         tags.load(stream)
     stream.seek(0)
@@ -81,7 +89,9 @@ def is_deep_tiff(tags: Any) -> bool:
 
 
 def is_deep_colour(stored: Image.Image) -> bool:
-    """Whether it is a PNG or PPM in 16-bit colour, of which Pillow keeps the high byte."""
+    """Whether it may be in deep colour, of which Pillow keeps the high byte."""
+    if stored.format == "JPEG2000":
+        return stored.mode == "RGB"
     arguments = tile[0].args if (tile := getattr(stored, "tile", None)) else None
     if stored.format == "PNG":
         return arguments in ("RGB;16B", "RGBA;16B", "LA;16B")

@@ -9,7 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from unswayed.data.levels import Deep, Extent, MisfitError, require_fit, window_for, with_windows
+from unswayed.data.levels import (
+    Deep,
+    Extent,
+    MisfitError,
+    is_clipped,
+    require_fit,
+    window_for,
+    with_windows,
+)
 from unswayed.data.parallel import attempts
 from unswayed.data.pictures import Content, Decoded, decode
 from unswayed.data.signatures import signature
@@ -34,9 +42,35 @@ class Survey:
     extents: dict[int, Extent]
     """Of the deep pictures."""
 
-    def tones(self, tones: Tones, labels: np.ndarray) -> Tones:
-        """`tones`, with the windows that it lacks chosen from these pictures."""
-        return with_windows(tones, list(self.extents.values()), labels[list(self.extents)].tolist())
+    def tones(self, tones: Tones, labels: np.ndarray, held_out: np.ndarray | None = None) -> Tones:
+        """`tones`, with the windows that it lacks chosen from the training pictures, if any."""
+        training = [row for row in self.extents if held_out is None or not held_out[row]]
+        for rows in (training, list(self.extents)):
+            extents, most = [self.extents[row] for row in rows], 2 * len(self.extents) > len(labels)
+            tones = with_windows(tones, extents, labels[rows].tolist(), most)
+        return tones
+
+    def clipped(self, tones: Tones) -> list[int]:
+        """The deep pictures that reach well beyond their window."""
+        return [row for row, e in self.extents.items() if is_clipped(e, window_for(e, tones))]
+
+    def require_room(self, tones: Tones, labels: np.ndarray, name: Callable[[int], str]) -> None:
+        """Refuse a window that was chosen earlier, if it clips most of a class. −1 is no class."""
+        rows = np.array([row for row in self.clipped(tones) if labels[row] >= 0], int)
+        totals = np.bincount(labels[labels >= 0])
+        rows = rows[2 * np.bincount(labels[rows])[labels[rows]] > totals[labels[rows]]]
+        if len(rows) and tones.window_source != "user" and not tones.plain_decoding:
+            extents = [self.extents[row] for row in rows]
+            black, white = window_for(extents[0], tones)
+            low, high = (
+                min(black, *(e.low for e in extents)),
+                max(white, *(e.high for e in extents)),
+            )
+            raise UnswayedError(
+                f"{name(rows[0])} has the levels {extents[0]}, and the model reads {black:,.6g} to "
+                f"{white:,.6g} as black to white. Most of its class would be clipped. Widen that "
+                f"first: unswayed rebuild MODEL --window {low:.6g} {high:.6g}"
+            )
 
     def misfits(self, tones: Tones) -> dict[int, str]:
         """The deep pictures that `tones` cannot show, each with the reason."""

@@ -78,9 +78,8 @@ class Choices:
         spec = replace(spec, imported_digest=digest)
         if not isinstance(source, kind):
             return kind.start(method, spec, classifier)
-        # A branch: the other model's rows become this one's first update.
-        parts = tuple(part._replace(update=min(part.update, 1)) for part in source.table.parts)
-        return source.edited(replace(source.table, parts=parts)).with_spec(spec)
+        # A branch keeps the other model's rows, under their numbers.
+        return source.with_spec(replace(spec, imported_classes=source.spec.imported_classes))
 
     def require_match(self, state: State, folder: Path) -> None:
         """Repeating a model's own choices is harmless. Others would be silently ignored."""
@@ -99,8 +98,11 @@ class Choices:
         }
         if self.weights is not None:
             imported = self._imported()[0]
+            branched = imported.kind not in TRAINABLE_HEADS
             same = _digest(imported) == spec.imported_digest
-            agrees["other weights"] = same and imported.classes == spec.imported_classes
+            agrees["other weights"] = same and (
+                branched or imported.classes == spec.imported_classes
+            )
         if differences := [choice for choice, same in agrees.items() if not same]:
             raise UnswayedError(
                 f"{folder} was made with {' and '.join(differences)}, which cannot change. Leave "

@@ -1,8 +1,10 @@
 """What `forget` removes, from the current version and from every other."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import compress
 from pathlib import Path
 from typing import Any, Self
 
@@ -32,6 +34,9 @@ class Erasure:
     """The images that these first brought go, and their corrections are undone."""
     inherited: frozenset[int]
     """Rows of `EmbeddingTable.inherited`."""
+    mislabelled: Tensor
+    """Images that stay, under a corrected label. Their rows under `names` go."""
+    names: frozenset[str]
     _trimmed: dict[Any, Part] = field(default_factory=dict, compare=False)
     """So that versions which shared a shard share what is left of it."""
 
@@ -52,11 +57,11 @@ class Erasure:
         current, numbers, names = tables[0], frozenset(updates), set(map(clean_name, classes))
         parts = [part for table in tables for part in table.parts]
         if unknown := numbers - {part.update for part in parts if part.update}:
-            if any(part.update == 0 for part in parts):
+            if any(map(_summed, tables)):
                 raise UnswayedError(f"The model has no rows from update {min(unknown)}. {INEXACT}")
             raise UnswayedError(
-                f"The model holds nothing from an update {min(unknown)}. `unswayed history` has "
-                "the numbers."
+                f"The model holds no rows from update {min(unknown)}. `unswayed history` has the "
+                "numbers, of which only those of learn and merge bring rows."
             )
         every = {*current.classes, *(name for part in parts for name in part.names if name)}
         if strange := names - every:
@@ -65,13 +70,13 @@ class Erasure:
         digests = [torch.empty(0, dtype=torch.long), *_of_images(images, parts, unfinished, tones)]
         if not (len(digests) > 1 or names or numbers):
             raise UnswayedError("Name what to forget: files or folders, --class or --update.")
-        # An image that has since moved to another class is no longer this one's.
-        elsewhere = current.digests[~_among(current.labels, current.classes, names)]
-        for part in parts:
-            own = part.shard.digests[_among(part.shard.labels, part.names, names)]
-            digests.append(own[~torch.isin(own, elsewhere)])
+        digests += [_of_class(name, tables) for name in sorted(names)]
+        logged = (p.shard.digests[_among(p.shard.labels, p.names, names)] for p in current.parts)
         inherited = frozenset(row for row, name in enumerate(current.inherited) if name in names)
-        return cls(torch.cat(digests).unique(), numbers, inherited)
+        return cls(
+            torch.cat(digests).unique(), numbers, inherited, torch.cat([digests[0], *logged]),
+            frozenset(names),
+        )  # fmt: skip
 
     def applied_to(self, table: EmbeddingTable) -> EmbeddingTable:
         """`table` itself, if it has none of this."""
@@ -81,12 +86,10 @@ class Erasure:
             if part.update in self.updates:
                 digests = torch.cat([digests, own[~torch.isin(own, earlier)]])
             earlier = torch.cat([earlier, own])
-        left = (self._trim(p, digests) for p in table.parts if p.update not in self.updates)
-        parts = tuple(part for part in left if len(part.shard))
-        inherited = tuple(None if r in self.inherited else n for r, n in enumerate(table.inherited))
-        if (parts, inherited) == (table.parts, table.inherited):
-            return table
-        return replace(table, parts=parts, inherited=inherited).trimmed()
+        left = self._without(table, digests)
+        # The held-out images of a class that has gone go with it.
+        orphans = table.digests[left.rows_of(table.digests) < 0]
+        return left if torch.isin(orphans, digests).all() else self._without(left, orphans)
 
     def require_exact(self, table: EmbeddingTable, of_format_1: bool) -> None:
         left = self.applied_to(table)
@@ -100,11 +103,16 @@ class Erasure:
         left, files = self.applied_to(table), table.files
         gone = (left.rows_of(table.digests) < 0).nonzero().flatten()
         counts = zip(table.classes, table.labels[gone].bincount().tolist(), strict=False)
+        applied = {part.update for part in table.parts}
         lines = {
             f"Images to forget ({len(gone):,})": [f"{n:,} of {name}" for name, n in counts if n],
             "Their files": sorted({files[row] for row in gone.tolist()} - {""}),
             "Classes to forget": [name for name in table.classes if name not in left.classes],
-            "Updates to undo": list(map(str, sorted(self.updates))),
+            "Files that only other versions hold": sorted(self._only_in(versions, table) - {""}),
+            "Updates to undo": list(map(str, sorted(self.updates & applied))),
+            "Updates that the current version lacks, or has folded in by a rebuild": list(
+                map(str, sorted(self.updates - applied))
+            ),
             "Imported classes, whose weights stay in the folder unused": [
                 table.inherited[row] or "" for row in sorted(self.inherited)
             ],
@@ -115,8 +123,28 @@ class Erasure:
             f"Stored versions that lose it: {touched}. This cannot be rolled back.",
         )
 
+    def _only_in(self, versions: Sequence[EmbeddingTable], current: EmbeddingTable) -> set[str]:
+        files: set[str] = set()
+        for table in versions:
+            if (only := current.rows_of(table.digests) < 0).any():
+                gone = only & (self.applied_to(table).rows_of(table.digests) < 0)
+                files.update(compress(table.files, gone.tolist()))
+        return files
+
+    def _without(self, table: EmbeddingTable, digests: Tensor) -> EmbeddingTable:
+        left = (self._trim(p, digests) for p in table.parts if p.update not in self.updates)
+        parts = tuple(part for part in left if len(part.shard))
+        inherited = tuple(None if r in self.inherited else n for r, n in enumerate(table.inherited))
+        if (parts, inherited) == (table.parts, table.inherited):
+            return table
+        return replace(table, parts=parts, inherited=inherited).trimmed()
+
     def _trim(self, part: Part, digests: Tensor) -> Part:
-        kept = ~torch.isin(part.shard.digests, digests)
+        shard = part.shard
+        wrong = torch.isin(shard.digests, self.mislabelled) & _among(
+            shard.labels, part.names, self.names
+        )
+        kept = ~torch.isin(shard.digests, digests) & ~wrong
         if kept.all():
             return part
         key = part, kept.numpy().tobytes()
@@ -125,11 +153,29 @@ class Erasure:
         return self._trimmed[key]
 
 
+def _of_class(name: str, tables: Sequence[EmbeddingTable]) -> Tensor:
+    """Its images in any version, less those that belong to another class by now or by a join."""
+    current = tables[0]
+    own, others = (
+        [t.digests[_among(t.labels, t.classes, {name}) == is_own] for t in tables]
+        for is_own in (True, False)
+    )
+    elsewhere = torch.cat(others) if name in current.classes else others[0]
+    found = torch.cat([own[0], *(part[~torch.isin(part, elsewhere)] for part in own[1:])])
+    if not len(found) and not any(
+        name in names for names in (current.inherited, *(p.names for p in current.parts))
+    ):
+        raise UnswayedError(
+            f"The images that were once {name!r} are in another class now. Name that."
+        )
+    return found
+
+
 def _summed(table: EmbeddingTable) -> int:
     return sum(int((part.shard.splits == Split.SUMMED).sum()) for part in table.parts)
 
 
-def _among(labels: Tensor, names: Sequence[str | None], chosen: set[str]) -> Tensor:
+def _among(labels: Tensor, names: Sequence[str | None], chosen: Collection[str]) -> Tensor:
     return torch.tensor([name in chosen for name in names], dtype=torch.bool)[labels]
 
 
@@ -140,9 +186,12 @@ def _of_images(
     shards = list(dict.fromkeys(part.shard for part in parts))
     held = torch.cat([unfinished, *(shard.digests for shard in shards)])
     by_file: dict[str, list[int]] = {}
+    real = cache(os.path.realpath)
     for shard in shards:
         for file, digest in zip(shard.files, shard.digests.tolist(), strict=True):
-            by_file.setdefault(file, []).append(digest)
+            folder, own = os.path.split(file)
+            for spelling in {file, os.path.join(real(folder), own)} if file else ():  # noqa: PTH118
+                by_file.setdefault(spelling, []).append(digest)
     for image in images:
         contents: Sequence[Content]
         recorded = []

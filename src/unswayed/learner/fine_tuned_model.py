@@ -164,11 +164,17 @@ class FineTunedModel(State):
         part, images = self._sparing(arrival)
         table = self.table.extended([part])
         table = replace(table, inherited=table.classes)  # a trained head keeps every row
-        taught = part.shard.splits == Split.TRAINING
-        held_out = self._held_out_after(table, part.shard.digests[~taught], images[~taught])
+        training = part.shard.splits == Split.TRAINING
+        held_out = self._held_out_after(table, part.shard.digests[~training], images[~training])
+        labels, old = part.labels_in(table.classes), self.table
+        earlier = torch.cat([old.labels.masked_fill(~old.learned, -1), unmeasured(1)])
+        earlier = earlier[old.rows_of(part.shard.digests)]
+        taught = training & (earlier != labels)
+        if "biased" in self.method.unsuited:  # it takes a correction among old classes by a rebuild
+            taught &= (earlier < 0) | (labels >= len(old.classes))
         if not taught.any():
             return replace(self, table=table, held_out=held_out)
-        train = replace(images, labels=part.labels_in(table.classes))[taught]
+        train = replace(images, labels=labels)[taught]
         method, task = self._trained(train, table.classes, job)
         counts = train.labels.bincount(minlength=len(table.classes)).tolist()
         exemplars = _gather_exemplars(method, task, self.exemplars)
@@ -194,6 +200,7 @@ class FineTunedModel(State):
         wanted = wanted.clamp(max=self.held_out.room(len(table.classes))) - by_class(kept)
         wanted[by_class(table.splits == Split.HELD_OUT) > 0] = 0
         spared = joining | spared_rows(table.labels, objects, offered & ~joining, wanted)
+        spared |= torch.isin(table.digests, self.table.digests[self.table.splits == Split.SPARED])
         splits = part.shard.splits.masked_fill(spared[rows] & (rows >= 0), Split.SPARED)
         return arrival._replace(part=part._replace(shard=replace(part.shard, splits=splits)))
 

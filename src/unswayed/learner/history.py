@@ -58,9 +58,15 @@ class History:
         ]
         numbers = [version["number"] for version in versions]
         spare = _if_whole(folder / SPARE, "current") or {}
-        guesses = content.get("current"), spare.get("current"), *numbers[: len(numbers) == 1]
+        guesses: tuple[int | None, ...] = (
+            content.get("current"),
+            spare.get("current"),
+            *numbers[: len(numbers) == 1],
+        )
+        if spare.get("current") in set(numbers) - listed.keys():  # history.json is an older copy
+            guesses = (spare["current"],)
         current = next((number for number in guesses if number in numbers), None)
-        if content.get("current") in listed.keys() - set(numbers):
+        if guesses[0] in listed.keys() - set(numbers):
             current = None  # its folder is gone, and no other version may silently stand in
         return cls(folder, versions, current, tuple(n for n in numbers if n not in listed))
 
@@ -102,6 +108,19 @@ class History:
         return self.current["id"] if self.versions else None
 
     @property
+    def stamp(self) -> str | None:
+        """It changes with the current version, with any new one, and with a `forget`."""
+        if not self.versions:
+            return None
+        return f"{self.current_id} {self.current.get('committed_by')} {self.versions[-1]['id']}"
+
+    @property
+    def unlisted(self) -> list[Path]:
+        """The folders of versions that are too damaged to list."""
+        numbers = {version["number"] for version in self.versions}
+        return [place for place in _places(self.folder) if int(place.name) not in numbers]
+
+    @property
     def next_number(self) -> int:
         """Beyond every folder, even one that is too damaged to list."""
         taken = (int(p.name) for p in _places(self.folder) if not (p / UNCOMMITTED).exists())
@@ -122,7 +141,9 @@ class History:
             if version["number"] == number:
                 return version
         numbers = listing([str(version["number"]) for version in self.versions], 20)
-        raise UnswayedError(f"{self.folder} has no version {number}. It has {numbers or 'none'}.")
+        raise UnswayedError(
+            f"{self.folder} has no version {number}, or no longer. It has {numbers or 'none'}."
+        )
 
     def place(self, number: int) -> Path:
         return self.folder / "versions" / f"{number:d}"

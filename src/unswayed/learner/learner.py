@@ -56,7 +56,7 @@ class Learner:
         seed: Decides any initial weights, the order of batches and all noise.
         device: "auto", "cpu", "mps", "cuda" or "cuda:N".
         quiet: Print no progress.
-        preprocessing: Any of size, mean, deviation, crop, crop_mode and interpolation.
+        preprocessing: Any of size, mean, deviation, crop, crop_mode, interpolation and window.
     """
 
     def __init__(
@@ -98,7 +98,7 @@ class Learner:
         """Load `folder` once no other writer has it, and save it unless the block raises."""
         folder = Path(folder).expanduser()
         History.read(folder).current  # noqa: B018  (locking would create a folder that is missing)
-        with History.locked(folder) as history:
+        with transactions.locked(folder) as history:
             learner = cls.load(folder, **options)
             with learner._saving_to(history):
                 yield learner
@@ -124,8 +124,8 @@ class Learner:
         _require_sensible(**options)
         unlocked = History.read(folder)
         learner, labelled = opened(unlocked)  # so that a mistake leaves no trace
-        with History.locked(folder) as history:
-            if history.current_id != unlocked.current_id:
+        with transactions.locked(folder) as history:
+            if history.stamp != unlocked.stamp:
                 learner, labelled = opened(history)
             with learner._saving_to(history):
                 return learner._learn(labelled, data, **options)
@@ -206,7 +206,7 @@ class Learner:
         state.require_editable("forget")
         histories = [History.read(folder) for folder in self._seen]
         versions = [v for history in histories for v in Version.every(history).values()]
-        tables = [version.table() for version in versions]
+        tables = list(map(transactions.erasable_table, versions))
         erasure = Erasure.select(
             [state.table, *tables],
             state.spec.preprocessing.tones,
@@ -244,7 +244,9 @@ class Learner:
         backbone: str | nn.Module | None = None,
         *,
         size: int | None = None,
+        window: tuple[float, float] | None = None,
         data: Data | list[Data] | None = None,
+        columns: Mapping[str, str] | None = None,
         epochs: int | None = None,
         skip_unreadable: bool = False,
     ) -> Update:
@@ -252,8 +254,12 @@ class Learner:
         _require_sensible(None, epochs)
         blank = blank_state(self._state, backbone, size)
         elsewhere = data if isinstance(data, list) else [] if data is None else [data]
-        table, inputs = self._state.table, blank.spec.preprocessing
-        arrivals, notes = recorded_images(table, inputs, elsewhere, skip_unreadable)
+        inputs = blank.spec.preprocessing._replace(tones=self._state.spec.preprocessing.tones)
+        inputs = Overrides.parse({"window": window}, "model").applied_to(inputs)
+        arrivals, inputs, notes = recorded_images(
+            self._state, inputs, elsewhere, columns or {}, skip_unreadable
+        )
+        blank = blank.with_spec(replace(blank.spec, preprocessing=inputs))
         with self._job(blank, arrivals, epochs) as job:
             state = blank.learned(arrivals, job)
         return self._accept(
@@ -279,16 +285,16 @@ class Learner:
     def save(self, folder: StrPath) -> None:
         """Add a version to `folder`, which must be new, or as this learner last saw it."""
         self.classifier  # noqa: B018  (refuses a model that has no class)
-        with History.locked(Path(folder).expanduser()) as history:
+        with transactions.locked(Path(folder).expanduser()) as history:
             self._save(history)
 
     def _start(self, state: State, device: str, quiet: bool) -> None:
         self._state, self._quiet = state, quiet
         self._hardware = Hardware.choose(device, state.spec.settings["training"]["precision"])
         self._changes: list[Change] = []
-        self._next_update = 1
+        self._next_update = 1 + max((part.update for part in state.table.parts), default=0)
         self._seen: dict[Path, tuple[str | None, int]] = {}
-        """For each folder, its version when last read or written, and how many changes it had."""
+        """For each folder, its stamp when last read or written, and how many changes it had."""
         self._locked: History | None = None
 
     def _model(self, exact: bool = False) -> TorchModel:
@@ -299,7 +305,14 @@ class Learner:
     def _learn(
         self, data: Labelled, origin: Path | None, max_forgetting: float | None, epochs: int | None
     ) -> Update:
-        old = self._state.with_spec(replace(self._state.spec, preprocessing=data.preprocessing))
+        inputs, earlier = data.preprocessing, self._state.spec.preprocessing.tones
+        if len(self._state.table) > len(
+            data.digests
+        ):  # most images so far decide the export's input
+            inputs = inputs._replace(
+                tones=inputs.tones._replace(window_source=earlier.window_source)
+            )
+        old = self._state.with_spec(replace(self._state.spec, preprocessing=inputs))
         split = UpdateSplit.of(rows_of(data, origin, self._next_update), old.table, data.name)
         notes = (*data.notes, *split.notes)
         if not split.chosen.any():
@@ -356,10 +369,10 @@ class Learner:
         self._save(history)
 
     def _save(self, history: History) -> None:
-        seen_id, saved = self._seen.get(history.folder.resolve(), (None, 0))
-        if history.current_id not in (None, seen_id):
+        stamp, saved = self._seen.get(history.folder.resolve(), (None, 0))
+        if history.stamp not in (None, stamp):
             raise UnswayedError(
-                f"{history.folder} has a version that this learner does not come from, and saving "
+                f"{history.folder} has had a change that this learner has not seen, and saving "
                 "would drop it. Load the folder and learn again, or save somewhere else."
             )
         if history.current_id is None or saved < len(self._changes):
@@ -367,9 +380,8 @@ class Learner:
             self._in_step_with(history)
 
     def _in_step_with(self, history: History) -> None:
-        self._seen[history.folder.resolve()] = history.current_id, len(self._changes)
-        last = max((part.update for part in self._state.table.parts), default=0)
-        self._next_update = max(self._next_update, history.next_update, last + 1)
+        self._seen[history.folder.resolve()] = history.stamp, len(self._changes)
+        self._next_update = max(self._next_update, history.next_update)
 
 
 def _require_sensible(max_forgetting: float | None, epochs: int | None) -> None:

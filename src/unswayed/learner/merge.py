@@ -20,7 +20,6 @@ def merged(state: State, other: Stored, update: int) -> tuple[State, UpdateSplit
         "method": other.spec.method == state.spec.method,
         "backbone": _digest(other, "backbone") == _digest(ours, "backbone"),
         "size or framing": theirs._replace(tones=own.tones) == own,
-        "reading of deep images": tones == other_tones,
         "imported classifier": not any(other.table.inherited)
         or (_digest(other, "base"), other.table.inherited)
         == (_digest(ours, "base"), ours.table.inherited),
@@ -29,6 +28,11 @@ def merged(state: State, other: Stored, update: int) -> tuple[State, UpdateSplit
         raise UnswayedError(
             "The other model began under release 0.2 or earlier, and has only sums of its images. "
             "Run `unswayed rebuild` on it first, with --data."
+        )
+    if tones._replace(window_source="few") != other_tones._replace(window_source="few"):
+        raise UnswayedError(
+            "The two models read deep or transparent images differently. `unswayed rebuild` both, "
+            "with the same --window if their images are deep."
         )
     if differences := [what for what, same in agrees.items() if not same]:
         raise UnswayedError(

@@ -1,16 +1,17 @@
 """Making a model again from the files that its table records."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.data import Dataset
 
-from unswayed.data.chained import Chained
 from unswayed.data.examples import Examples
 from unswayed.data.folders import FileList
 from unswayed.data.formats import is_picture
@@ -18,6 +19,8 @@ from unswayed.data.labelled.columns import Cells
 from unswayed.data.labelled.inventory import Files, Inventory
 from unswayed.data.labelled.listing import list_data
 from unswayed.data.labelled.reading import Checked
+from unswayed.data.parallel import refuse_unreadable
+from unswayed.data.pictures import Content
 from unswayed.data.survey import survey
 from unswayed.errors import UnswayedError, listing
 from unswayed.learner.choices import Choices
@@ -26,7 +29,7 @@ from unswayed.learner.state import State
 from unswayed.learner.table import EmbeddingTable, Part
 from unswayed.learner.update_split import Arrival
 from unswayed.networks.named import CUSTOM
-from unswayed.preprocessing import Overrides, Preprocessing
+from unswayed.preprocessing import Overrides, Preprocessing, Tones
 from unswayed.storage import StrPath
 
 
@@ -44,80 +47,123 @@ def blank_state(state: State, backbone: str | nn.Module | None, size: int | None
         )
     if backbone is None and spec.backbone.startswith(CUSTOM):
         raise UnswayedError("This model began with a module of your own. Give it again: backbone=.")
-    stated: dict[str, Any] = {"size": size or min(own.size)}
+    stated: dict[str, Any] = {"size": min(own.size) if size is None else size}
     if not cropped:
         stated |= {"crop": own.crop_pct, "crop_mode": own.crop_mode}
         stated["interpolation"] = own.interpolation
     if backbone is None:
         stated |= {"mean": own.mean, "deviation": own.deviation}
-    blank = Choices(
+    return Choices(
         state.method_class, spec.backbone if backbone is None else backbone,
         Overrides.parse(stated, "model"), config=spec.settings, seed=spec.seed,
     ).begin()  # fmt: skip
-    inputs = blank.spec.preprocessing._replace(tones=own.tones)
-    return blank.with_spec(replace(blank.spec, preprocessing=inputs))
 
 
 def recorded_images(
-    table: EmbeddingTable,
-    preprocessing: Preprocessing,
+    state: State,
+    inputs: Preprocessing,
     elsewhere: Sequence[StrPath | Dataset[Any]],
+    columns: Mapping[str, str],
     skip_missing: bool,
-) -> tuple[list[Arrival], tuple[str, ...]]:
+) -> tuple[list[Arrival], Preprocessing, tuple[str, ...]]:
     """The table's rows with their images, an update at a time, and a note of any that are missing.
 
-    An image is known by its pixels, so a file that has changed is missing.
+    `inputs` comes back with its windows chosen afresh, unless the user stated one.
     """
-    files, places = table.files, torch.full((len(table),), -1)
-    signatures, sources = None, list[Checked]()
-    for inventory, origin in _inventories(files, elsewhere):
-        found = survey(inventory.content, len(inventory), preprocessing.tones)
-        rows = table.rows_of(torch.from_numpy(found.digests))
-        own = ((rows >= 0) & (places[rows] < 0)).nonzero().flatten()
-        places[rows[own]] = sum(map(len, sources)) + own
-        if signatures is None:
-            signatures = torch.from_numpy(found.signatures).new_zeros(
-                len(table), found.signatures.shape[1]
-            )
-        signatures[rows[own]] = torch.from_numpy(found.signatures)[own]
-        for row, place in zip(rows[own].tolist(), own.tolist(), strict=True):
-            files[row] = str(inventory.path(place) or origin)
-        sources.append(Checked(inventory, np.arange(len(inventory)), found.digests, preprocessing))
-        if (places >= 0).all():
-            break
-    notes = _missing(files, (places < 0).nonzero().flatten().tolist(), skip_missing)
-    assert signatures is not None
-    splits = table.splits.masked_fill(table.splits != Split.HELD_OUT, Split.TRAINING)
+    table, files = state.table, state.table.files
+    images = _located(table, state.spec.preprocessing.tones, files, elsewhere, columns)
+    present = torch.tensor([row in images.places for row in range(len(table))], dtype=torch.bool)
+    notes = _missing(files, (~present).nonzero().flatten().tolist(), skip_missing)
+    labels, held_out = table.labels[present], table.splits[present] == Split.HELD_OUT
+    if held_out.all() and not state.has_imported_weights:
+        raise UnswayedError(f"{''.join(notes)} No training image is left to rebuild from.".strip())
+
+    tones = inputs.tones if inputs.tones.window_source == "user" else Tones()
+    found = survey(images.content, len(images), tones)
+    refuse_unreadable(list(found.faults.values()))
+    inputs = inputs._replace(tones=found.tones(tones, labels.numpy(), held_out.numpy()))
+    source = Checked(images, np.arange(len(images)), found.digests, inputs)
+    splits = torch.where(held_out, Split.HELD_OUT, Split.TRAINING).to(torch.int8)
     shard = replace(
-        Shard.bare(table.digests, table.labels, splits),
-        object_ids=table.column("object_ids"), signatures=signatures, files=tuple(files),
-    )  # fmt: skip
-    images, updates = Examples(Chained(sources), places, table.labels), table.first_updates
-    return [
-        Arrival(Part(shard, table.classes, number).only(rows), images[rows])
-        for number in updates[places >= 0].unique().tolist()
-        for rows in [(updates == number) & (places >= 0)]
-    ], notes
+        Shard.bare(torch.from_numpy(found.digests), labels, splits),
+        object_ids=table.column("object_ids")[present],
+        signatures=torch.from_numpy(found.signatures),
+        files=tuple(compress(files, present.tolist())),
+    )
+    updates = _schedule(state, table.first_updates[present], labels, held_out)
+    arrivals = [
+        Arrival(
+            Part(shard, table.classes, n).only(updates == n),
+            Examples.of(source, labels)[updates == n],
+        )
+        for n in updates.unique().tolist()
+    ]
+    return arrivals, inputs, notes
+
+
+def _schedule(state: State, updates: Tensor, labels: Tensor, held_out: Tensor) -> Tensor:
+    """No row comes before its class does. A class-incremental method takes each class at once."""
+    at_once = "biased" in state.method_class.unsuited
+    starts = torch.zeros(len(state.table.classes), dtype=torch.long).scatter_reduce(
+        0, labels[~held_out], updates[~held_out], "amax" if at_once else "amin", include_self=False
+    )
+    return updates.maximum(starts[labels])
+
+
+class _Located(Inventory):
+    """Pictures of other inventories, in the order of a table's rows."""
+
+    def __init__(self, places: dict[int, tuple[Inventory, int]]) -> None:
+        super().__init__()
+        self.places, self._ordered = places, [places[row] for row in sorted(places)]
+        for _ in places:
+            self.add("A recorded image", Cells("recorded"))
+
+    def _content(self, item: int) -> Content:
+        inventory, row = self._ordered[item]
+        return inventory.content(row)
+
+    def _name(self, item: int) -> str:
+        inventory, row = self._ordered[item]
+        return inventory.name(row)
+
+
+def _located(
+    table: EmbeddingTable,
+    tones: Tones,
+    files: list[str],
+    elsewhere: Sequence[StrPath | Dataset[Any]],
+    columns: Mapping[str, str],
+) -> _Located:
+    """By their pixels, so a file that has changed is missing. `files` gains where each one is."""
+    places: dict[int, tuple[Inventory, int]] = {}
+    for inventory, origin in _inventories(files, elsewhere, columns):
+        digests = torch.from_numpy(survey(inventory.content, len(inventory), tones).digests)
+        for place, row in enumerate(table.rows_of(digests).tolist()):
+            if row >= 0 and row not in places:
+                places[row], files[row] = (inventory, place), str(inventory.path(place) or origin)
+        if len(places) == len(table):
+            break
+    return _Located(places)
 
 
 def _inventories(
-    files: Sequence[str], elsewhere: Sequence[StrPath | Dataset[Any]]
+    files: Sequence[str], elsewhere: Sequence[StrPath | Dataset[Any]], columns: Mapping[str, str]
 ) -> Iterator[tuple[Inventory, str]]:
     """The recorded files, the data sets that hold the other images, and the user's further data."""
     present = [Path(file) for file in dict.fromkeys(files) if file and Path(file).exists()]
     holders = [path for path in present if not is_picture(path)]
-    yield _as_inventory(sorted(set(present) - set(holders))), ""
-    for data in (*holders, *elsewhere):
+    pictures = Files(Path())
+    pictures.files = FileList.of(sorted(set(present) - set(holders)))
+    for _ in range(len(pictures.files)):
+        pictures.add("A recorded file", Cells("recorded"))
+    yield pictures, ""
+    for path in holders:
+        with suppress(UnswayedError):  # its images are then named as missing
+            yield list_data(path, columns), str(path)
+    for data in elsewhere:
         origin = str(Path(data).expanduser().absolute()) if isinstance(data, str | Path) else ""
-        yield list_data(data, {}), origin
-
-
-def _as_inventory(paths: list[Path]) -> Inventory:
-    inventory = Files(Path())
-    inventory.files = FileList.of(paths)
-    for _ in paths:
-        inventory.add("A recorded file", Cells("recorded"))
-    return inventory
+        yield list_data(data, columns), origin
 
 
 def _missing(files: Sequence[str], rows: list[int], skip: bool) -> tuple[str, ...]:

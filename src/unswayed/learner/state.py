@@ -14,6 +14,7 @@ from unswayed.core import Classifier, Hardware, Method
 from unswayed.learner.shard import Split
 from unswayed.learner.spec import ModelSpec
 from unswayed.learner.table import EmbeddingTable
+from unswayed.learner.update import FEWEST_OBJECTS
 from unswayed.learner.update_split import Arrival
 from unswayed.storage import Json
 
@@ -36,10 +37,11 @@ class Evaluation(NamedTuple):
     objects: Tensor
 
     def reported(self, table: EmbeddingTable) -> Tensor:
-        """The rows behind each class's figure: the user's own held-out ones, if it has any."""
+        """The rows behind each class's figure: the user's own held-out ones, if it has enough."""
         measured = self.answers != UNMEASURED
         own = measured & (table.splits == Split.HELD_OUT)
-        return own | measured & ~torch.isin(table.labels, table.labels[own])
+        enough = table.labels[own].bincount(minlength=len(table.classes)) >= FEWEST_OBJECTS
+        return own | measured & ~enough[table.labels]
 
 
 class Blob(NamedTuple):

@@ -12,6 +12,7 @@ from unswayed.learner.embedding_model import fitted
 from unswayed.learner.erasure import Erasure
 from unswayed.learner.history import NEXT, SUMMARY, History
 from unswayed.learner.state import State
+from unswayed.learner.table import EmbeddingTable
 from unswayed.learner.update import Update
 from unswayed.learner.versions import MANIFEST, SHARED_FILE, Files, Version
 from unswayed.storage import Json
@@ -29,17 +30,43 @@ class Change(NamedTuple):
     erasure: Erasure | None = None
 
 
+@contextmanager
+def locked(folder: Path) -> Iterator[History]:
+    """With whatever a killed writer left put right."""
+    with History.locked(folder) as history:
+        with suppress(UnswayedError):
+            _sweep(history)
+        yield history
+
+
+def erasable_table(version: Version) -> EmbeddingTable:
+    try:
+        return version.table()
+    except UnswayedError as error:
+        raise UnswayedError(
+            f"Version {version.summary['number']} cannot be read, so nothing can be forgotten from "
+            f"it. `unswayed prune` deletes old versions. {error}"
+        ) from error
+
+
 def commit(history: History, state: State, changes: Sequence[Change]) -> None:
     """Add `state` as the current version, and erase from the others. The folder must be locked."""
     stored, files = state.stored(), Files(history.folder)
     updates = [change.update for change in changes]
     erasures = [change.erasure for change in changes if change.erasure]
     new = (c.name for update in updates for c in update.classes if c.new)
+    # A folder's first version has all of the table's updates.
+    earlier = () if history.versions else (part.update for part in state.table.parts if part.update)
+    numbers = sorted({*earlier, *(change.number for change in changes)})
+    if erasures and history.unlisted:
+        raise UnswayedError(
+            f"{history.unlisted[0]} is damaged, and may name what is to go. Delete it."
+        )
     with _tidied(history):
         summary = history.begin(
             {
                 "change": ", ".join(dict.fromkeys(change.verb for change in changes)) or "copy",
-                "updates": [change.number for change in changes] or [history.next_update],
+                "updates": numbers or [history.next_update],
                 "method": state.spec.method,
                 "backbone": state.spec.backbone,
                 "classes": len(state.table.classes),
@@ -135,7 +162,7 @@ def _tidied(history: History) -> Iterator[None]:
 
 def _sweep(history: History) -> None:
     versions, folder = Version.every(history), history.folder
-    if len(versions) != sum(1 for _ in folder.glob("versions/*/")):
+    if history.unlisted:
         return
     wanted: set[str] = set()
     for number, version in versions.items():

@@ -99,6 +99,8 @@ framing ({images} images) => (float[batch, 3, {frame}] framed)
 
 def graph_window(inputs: Preprocessing) -> Window | None:
     """The window that the graph applies to float32 levels. Without one, it takes uint8."""
+    if inputs.tones.window_source == "few":
+        return None
     windows = inputs.tones.integer_window, inputs.tones.float_window
     return next((window for window in windows if window and window not in FULL_RANGES), None)
 

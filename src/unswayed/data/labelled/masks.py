@@ -38,8 +38,12 @@ def find_masks(pictures: Mapping[Place, FileList]) -> set[File]:
                 twins.add((place, name))
     if named:
         every = ((place, name) for place, files in pictures.items() for name in files.names())
-        subjects = {_subject(name) for place, name in every if (place, name) not in named}
+        subjects = {_subject(name): (p, name) for p, name in every if (p, name) not in named}
         named = {(place, name) for place, name in named if _subject(name) in subjects}
+        # A class called `labels` beside other scans: what they would describe is no photo.
+        plain = [file for file in named if not _AFFIX.search(_stem(file[1]))]
+        scans = _passing(_looks_like_mask, pictures, [subjects[_subject(n)] for _, n in plain])
+        named -= {file for file in plain if subjects[_subject(file[1])] in scans}
 
     flat = _passing(_looks_like_mask, pictures, list(named | twins))
     photos = {(place, _stem(name)) for place, name in twins - flat}

@@ -98,17 +98,19 @@ def read_labelled(
     tones = preprocessing.tones
     found = survey(inventory.content, len(inventory), tones)
     every_label = inventory.labels.numbered(torch.arange(len(inventory)))[0].numpy()
+    every_held_out = np.array(inventory.held_out, bool)
     if learning:
-        tones = found.tones(tones, every_label)
+        tones = found.tones(tones, every_label, every_held_out)
     else:
         for row, why in found.misfits(tones).items():
             found.faults[row] = f"Cannot read {inventory.name(row)}: {why}."
     if not (skip_unreadable and len(found.faults) < len(inventory)):
         refuse_unreadable(list(found.faults.values()))
     if learning:
+        found.require_room(tones, np.where(every_held_out, -1, every_label), inventory.name)
         found.require_distinct(tones, every_label, inventory.name)
-        clipped = map(inventory.name, found.misfits(tones))
-        inventory.note("These lie far outside the other images' levels, and are clipped", clipped)
+        clipped = map(inventory.name, found.clipped(tones))
+        inventory.note("These reach beyond the model's black or white, and are clipped", clipped)
     if tones != preprocessing.tones:
         black, white = tones.integer_window or tones.float_window or (0, 0)
         inventory.notes.append(
@@ -121,7 +123,7 @@ def read_labelled(
     kept, digests = torch.from_numpy(readable), torch.from_numpy(found.digests[readable])
     labels, classes = inventory.labels.numbered(kept)
     groups, group_names = inventory.groups.numbered(kept) if len(inventory.groups) else (None, ())
-    held_out = torch.from_numpy(np.array(inventory.held_out, bool))[kept]
+    held_out = torch.from_numpy(every_held_out)[kept]
 
     skipped = map(inventory.name, sorted(found.faults))
     inventory.note(f"Skipped as unreadable ({len(found.faults):,})", skipped)

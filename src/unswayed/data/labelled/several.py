@@ -39,14 +39,15 @@ def require_single(names: Mapping[str, str], headings: Collection[str]) -> None:
         parts = {name: _parts(name, separator) for name in names}
         uses = Counter(part for own in parts.values() for part in own)
         for name, own in parts.items():
-            recur = [uses[part] > 1 for part in own]
+            recurs, alone = all(uses[part] > 1 for part in own), not own.isdisjoint(names)
             joined = {
                 "[|;]": True,
-                ",(?! )": any(recur),
-                ", ": all(recur),  # unlike "tench, Tinca tinca"
-                " ": plural and all(recur),  # unlike "red car" beside "red bus" and "blue car"
+                ",(?! )": alone or (recurs and plural),  # unlike "0,5 mm" beside "1,5 mm"
+                ", ": recurs and (alone or plural),  # unlike "Apple, fresh" beside "Apple, rotten"
+                " ": recurs and plural,  # unlike "red car" beside "red bus" and "blue car"
             }.get(separator)
-            if len(own) > 1 and (joined or own <= names.keys()):
+            fraction = re.fullmatch(r"\d+/\d+", name)
+            if len(own) > 1 and (joined or own <= names.keys()) and not fraction:
                 raise UnswayedError(
                     f"{names[name]} has several labels: {name!r}. Give each image one. If that "
                     f"is one class, write it as {'_'.join(re.findall(r'[^ |;,/+&]+', name))}."
@@ -65,5 +66,7 @@ def _parsed(text: str) -> str | list[str]:
         return text
     if quoted := _QUOTED.findall(listed[1]):
         return [double or single for double, single in quoted]
-    interval = re.fullmatch(r"\(.*\]|\[.*\)|.*\d-\d.*", text)  # such as pandas' (0, 10]
+    interval = re.fullmatch(
+        r"\(.*\]|\[.*\)|.*\d-\d.*|\(\d+, *\d+\)", text
+    )  # such as pandas' (0, 10]
     return text if interval else listed[1].replace(",", " ").split()

@@ -89,11 +89,13 @@ def _require_one_level(root: Path, counts: Mapping[Place, int], depth: int) -> N
     siblings = Counter(folder[:depth] for folder in inside)
     uses = Counter((folder[:depth], name) for folder, own in inside.items() for name in own if name)
     hollow = {folder: own for folder, own in inside.items() if 2 * own[""] < own.total()}
+    # Names with digits are patients, dates or batches.
+    inner = {n for own in hollow.values() for n in own if n and not any(map(str.isdigit, n))}
     for folder, own in inside.items():
         names = sorted(filter(None, own))
         shared = [name for name in names if uses[folder[:depth], name] > 1]
         wraps = siblings[folder[:depth]] == 1 and names and not own[""]
-        divided = folder in hollow and len({n for o in hollow.values() for n in o if n}) > 1
+        divided = folder in hollow and len(inner) > 1
         repeats = any((*folder[:depth], name) in inside for name in names)
         if wraps or divided or repeats or len(shared) > 1 or any(map(split_named, shared)):
             raise UnswayedError(

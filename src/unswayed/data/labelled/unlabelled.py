@@ -55,6 +55,12 @@ class Unlabelled:
 
     def require_clear(self, classes: Sequence[str]) -> None:
         for mark, place in self._first.items():
+            positive = re.sub("^(un|no[tn]?)", "", letters(mark))
+            if _NOT_DONE.fullmatch(letters(mark)) and list(map(letters, classes)) == [positive]:
+                raise UnswayedError(
+                    f"{place} has the label {mark!r}, which beside {classes[0]} alone could be a "
+                    "class or mean that there is none. Rename it if it is a class, or remove it."
+                )
             for pattern, is_alike in _DOUBTFUL.items():
                 if re.fullmatch(pattern, mark) and (alike := list(filter(is_alike, classes))):
                     raise UnswayedError(
