@@ -1,34 +1,29 @@
 """`unswayed.Learner`: a classifier that is updated, corrected, audited and exported."""
 
-import hashlib
-import json
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-import torch
 from torch import nn
 from torch.utils.data import Dataset
 
 from unswayed.core import Classifier, Hardware, Method
 from unswayed.data.labelled import Labelled, clean_name, match_classes, read_labelled
-from unswayed.errors import Interrupted, UnswayedError, unknown_name
+from unswayed.errors import UnswayedError, unknown_name
 from unswayed.learner import transactions
 from unswayed.learner.choices import Choices, load_state
 from unswayed.learner.comparison import compare, with_losses
 from unswayed.learner.embedding_cache import unfinished_digests
 from unswayed.learner.erasure import Erasure
 from unswayed.learner.history import History
+from unswayed.learner.journal import Journal
 from unswayed.learner.merge import merged
 from unswayed.learner.rebuild import blank_state, recorded_images
 from unswayed.learner.state import Job, State
-from unswayed.learner.transactions import Change
-from unswayed.learner.update import Update, UpdateRefused
+from unswayed.learner.update import Update
 from unswayed.learner.update_split import Arrival, UpdateSplit, rows_of
 from unswayed.learner.versions import Version
 from unswayed.model import TorchModel
@@ -89,7 +84,7 @@ class Learner:
         """The current version of a model folder. Give any method or backbone of your own again."""
         history, learner = History.read(Path(folder).expanduser()), cls.__new__(cls)
         learner._start(load_state(history, method, backbone), device, quiet)
-        learner._in_step_with(history)
+        learner._journal.in_step_with(history)
         return learner
 
     @classmethod
@@ -204,7 +199,7 @@ class Learner:
         """
         state = self._state
         state.require_editable("forget")
-        histories = [History.read(folder) for folder in self._seen]
+        histories = [History.read(folder) for folder in self._journal.folders]
         versions = [v for history in histories for v in Version.every(history).values()]
         tables = list(map(transactions.erasable_table, versions))
         erasure = Erasure.select(
@@ -232,7 +227,7 @@ class Learner:
             stored = other._state.stored()
         else:
             stored = Version.current(History.read(Path(other).expanduser())).stored()
-        state, split = merged(self._state, stored, self._next_update)
+        state, split = merged(self._state, stored, self._journal.next_update)
         if state is self._state:
             return Update(notes=split.notes)
         outcome = compare(self._state, state, self._hardware, notes=split.notes)
@@ -286,16 +281,12 @@ class Learner:
         """Add a version to `folder`, which must be new, or as this learner last saw it."""
         self.classifier  # noqa: B018  (refuses a model that has no class)
         with transactions.locked(Path(folder).expanduser()) as history:
-            self._save(history)
+            self._journal.save(history, self._state)
 
     def _start(self, state: State, device: str, quiet: bool) -> None:
         self._state, self._quiet = state, quiet
         self._hardware = Hardware.choose(device, state.spec.settings["training"]["precision"])
-        self._changes: list[Change] = []
-        self._next_update = 1 + max((part.update for part in state.table.parts), default=0)
-        self._seen: dict[Path, tuple[str | None, int]] = {}
-        """For each folder, its stamp when last read or written, and how many changes it had."""
-        self._locked: History | None = None
+        self._journal = Journal(state)
 
     def _model(self, exact: bool = False) -> TorchModel:
         if (classifier := self.classifier).gain.device != self._hardware.device:
@@ -313,7 +304,9 @@ class Learner:
                 tones=inputs.tones._replace(window_source=earlier.window_source)
             )
         old = self._state.with_spec(replace(self._state.spec, preprocessing=inputs))
-        split = UpdateSplit.of(rows_of(data, origin, self._next_update), old.table, data.name)
+        split = UpdateSplit.of(
+            rows_of(data, origin, self._journal.next_update), old.table, data.name
+        )
         notes = (*data.notes, *split.notes)
         if not split.chosen.any():
             if data.held_out.all() and not len(old.table):
@@ -333,55 +326,21 @@ class Learner:
 
     @contextmanager
     def _job(self, state: State, arrivals: list[Arrival], epochs: int | None) -> Iterator[Job]:
-        """In a locked folder, the same work finds its checkpoint again, whatever stopped it."""
-        if self._locked is None:
-            with tempfile.TemporaryDirectory() as workspace:
-                try:
-                    yield Job(self._hardware, Path(workspace), epochs, self._quiet)
-                except Interrupted:  # its checkpoint goes with the workspace
-                    raise KeyboardInterrupt from None
-            return
-        facts = [self._locked.current_id, len(self._changes), state.spec.to_json(), epochs]
-        key = hashlib.sha256(json.dumps([*facts, [part.names for part, _ in arrivals]]).encode())
-        for (shard, _, _), _ in arrivals:
-            key.update(torch.cat([shard.digests, shard.labels, shard.splits]).numpy().tobytes())
-        job = Job(self._hardware, self._locked.workspace(key.hexdigest()[:16]), epochs, self._quiet)
-        try:
-            yield job
-        except UpdateRefused:
-            shutil.rmtree(job.workspace, ignore_errors=True)
-            raise
+        with self._journal.workspace(state, arrivals, epochs) as workspace:
+            yield Job(self._hardware, workspace, epochs, self._quiet)
 
     def _accept(
         self, verb: str, state: State, update: Update, erasure: Erasure | None = None
     ) -> Update:
-        self._changes.append(Change(verb, self._next_update, update, erasure))
-        self._state, self._next_update = state, self._next_update + 1
+        self._journal.record(verb, update, erasure)
+        self._state = state
         return update
 
     @contextmanager
     def _saving_to(self, history: History) -> Iterator[None]:
-        self._locked, self._next_update = history, max(self._next_update, history.next_update)
-        try:
+        with self._journal.within(history):
             yield
-        finally:
-            self._locked = None
-        self._save(history)
-
-    def _save(self, history: History) -> None:
-        stamp, saved = self._seen.get(history.folder.resolve(), (None, 0))
-        if history.stamp not in (None, stamp):
-            raise UnswayedError(
-                f"{history.folder} has had a change that this learner has not seen, and saving "
-                "would drop it. Load the folder and learn again, or save somewhere else."
-            )
-        if history.current_id is None or saved < len(self._changes):
-            transactions.commit(history, self._state, self._changes[saved:])
-            self._in_step_with(history)
-
-    def _in_step_with(self, history: History) -> None:
-        self._seen[history.folder.resolve()] = history.stamp, len(self._changes)
-        self._next_update = max(self._next_update, history.next_update)
+        self._journal.save(history, self._state)
 
 
 def _require_sensible(max_forgetting: float | None, epochs: int | None) -> None:
