@@ -297,9 +297,8 @@ class Learner:
         self, data: Labelled, origin: Path | None, max_forgetting: float | None, epochs: int | None
     ) -> Update:
         inputs, earlier = data.preprocessing, self._state.spec.preprocessing.tones
-        if len(self._state.table) > len(
-            data.digests
-        ):  # most images so far decide the export's input
+        # Most of the images so far decide what the export takes.
+        if len(self._state.table) > len(data.digests):
             inputs = inputs._replace(
                 tones=inputs.tones._replace(window_source=earlier.window_source)
             )
