@@ -39,6 +39,7 @@ class Erasure:
     names: frozenset[str]
     _trimmed: dict[Any, Part] = field(default_factory=dict, compare=False)
     """So that versions which shared a shard share what is left of it."""
+    _left: dict[Any, EmbeddingTable | None] = field(default_factory=dict, compare=False)
 
     @classmethod
     def select(
@@ -67,7 +68,10 @@ class Erasure:
         if strange := names - every:
             raise unknown_name("class", min(strange), current.classes)
 
-        digests = [torch.empty(0, dtype=torch.long), *_of_images(images, parts, unfinished, tones)]
+        digests = [
+            torch.empty(0, dtype=torch.long),
+            *_of_images(list(images), parts, unfinished, tones),
+        ]
         if not (len(digests) > 1 or names or numbers):
             raise UnswayedError("Name what to forget: files or folders, --class or --update.")
         digests += [_of_class(name, tables) for name in sorted(names)]
@@ -80,6 +84,14 @@ class Erasure:
 
     def applied_to(self, table: EmbeddingTable) -> EmbeddingTable:
         """`table` itself, if it has none of this."""
+        key = table.classes, table.parts, table.inherited
+        if key not in self._left:
+            left = self._erased(table)
+            self._left[key] = None if left is table else left
+        found = self._left[key]
+        return table if found is None else found
+
+    def _erased(self, table: EmbeddingTable) -> EmbeddingTable:
         digests, earlier = self.digests, torch.empty(0, dtype=torch.long)
         for part in table.parts:
             own = part.shard.digests
@@ -180,9 +192,11 @@ def _among(labels: Tensor, names: Sequence[str | None], chosen: Collection[str])
 
 
 def _of_images(
-    images: Iterable[Any], parts: Sequence[Part], unfinished: Tensor, tones: Tones
+    images: list[Any], parts: Sequence[Part], unfinished: Tensor, tones: Tones
 ) -> Iterable[Tensor]:
     """Each matches by its pixels and, as it may be gone or changed, by its recorded path."""
+    if not images:
+        return
     shards = list(dict.fromkeys(part.shard for part in parts))
     held = torch.cat([unfinished, *(shard.digests for shard in shards)])
     by_file: dict[str, list[int]] = {}
