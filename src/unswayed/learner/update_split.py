@@ -11,6 +11,7 @@ from torch import Tensor
 
 from unswayed.data.examples import Examples
 from unswayed.data.labelled import Labelled, match_classes
+from unswayed.data.labelled.reading import disagreeing
 from unswayed.errors import listing
 from unswayed.learner.shard import Shard, Split
 from unswayed.learner.table import EmbeddingTable, Part
@@ -66,7 +67,8 @@ class UpdateSplit:
         was_taught = (rows >= 0) & (old_splits != Split.HELD_OUT)
         leaked = ~training & (was_taught | torch.isin(digests, digests[training]))
         offered = ~leaked & (labels >= 0)
-        disputed = torch.isin(digests, _disputed(digests[offered], labels[offered])) & offered
+        disputed = torch.zeros_like(offered)
+        disputed[offered.nonzero().flatten()[disagreeing(digests[offered], labels[offered])]] = True
         corrected = (rows >= 0) & (labels != old_labels)
         ids = torch.where(shard.object_ids != 0, shard.object_ids, old_ids)
         differs = (rows < 0) | corrected | (training & ~was_taught) | (ids != old_ids)
@@ -94,12 +96,6 @@ class UpdateSplit:
 
         part = Part(replace(shard, labels=labels, object_ids=ids), classes, given.update)
         return cls(part.only(chosen), chosen, int((corrected & chosen).sum()), tuple(notes()))
-
-
-def _disputed(digests: Tensor, labels: Tensor) -> Tensor:
-    """The digests that occur with several labels."""
-    ordered, order = digests.sort(stable=True)
-    return ordered[1:][(ordered.diff() == 0) & (labels[order].diff() != 0)]
 
 
 def _first_occurrences(digests: Tensor) -> Tensor:

@@ -132,7 +132,7 @@ def read_labelled(
         ("in more than one class", labels),
         ("both trained on and held out", held_out),
     ):
-        rows = _disagreeing(digests, values.long())
+        rows = disagreeing(digests, values.long())
         inventory.note(f"The same picture is {what}", map(source.name, rows))
     ids = torch.zeros_like(digests)
     if len(inventory.objects):
@@ -157,7 +157,7 @@ def _cells(inventory: Inventory, rows: list[int]) -> tuple[tuple[str, str | None
     return tuple(zip(names(inventory.labels), names(inventory.groups), held_out, strict=True))
 
 
-def _disagreeing(digests: Tensor, values: Tensor) -> list[int]:
+def disagreeing(digests: Tensor, values: Tensor) -> list[int]:
     """The rows whose picture also occurs with another value, with copies side by side."""
     ordered, rows = digests.sort(stable=True)
     differs = (ordered.diff() == 0) & (values[rows].diff() != 0)
