@@ -158,6 +158,22 @@ def test_rows_beyond_the_covariances_limit_still_teach_their_class():
     assert right(head, blobs([50] * 4, seed=2)).mean() > 0.95
 
 
+def test_an_imported_classifier_is_the_same_after_updates_in_any_order(tmp_path):
+    data, test = blobs([0, 30, 5, 40, 9, 1], noise=2), embedded(blobs([20] * 6, 2, seed=2))
+    order = torch.randperm(len(data), generator=torch.Generator().manual_seed(0))
+
+    def in_updates(*parts):
+        learner = unswayed.Learner(weights=folder, backbone=nn.Flatten(), quiet=True, device="cpu")
+        for rows in parts:
+            learner.learn(TensorDataset(data[rows].images(), data[rows].labels))
+        logits = learner.classifier.head(test)
+        return {name: logits[:, label] for label, name in enumerate(learner.classes)}
+
+    save_model(folder := tmp_path / "imported", classifier(imported=3), "custom:flatten")
+    parts, whole = in_updates(*order.split([1, 33, 51])), in_updates(order)
+    torch.testing.assert_close(parts, whole, atol=1e-4, rtol=1e-4)
+
+
 def test_folds_by_hand():
     labels, objects = torch.tensor([[0, 1, 0, 0, 1, 1, 0], [7, 3, 7, 2, 2, 5, 9]])
     training = torch.tensor([1, 1, 0, 1, 1, 1, 0]).bool()
@@ -346,7 +362,7 @@ def test_caution_trades_new_classes_for_imported_ones():
     assert bold > careful
 
 
-@pytest.mark.parametrize(("imported", "each"), [(0, 3), (0, 10), (0, 100), (2, 100)])
+@pytest.mark.parametrize(("imported", "each"), [(0, 3), (0, 10), (0, 100), (2, 10), (2, 100)])
 def test_confidence_matches_accuracy_on_new_images(imported, each):
     gaps = []
     for seed in range(8 if each < 100 else 1):

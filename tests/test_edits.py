@@ -167,6 +167,10 @@ def test_a_correction_is_said_and_each_after_is_the_next_before(tmp_path):
         assert [c.after for c in earlier.classes] == [c.before for c in later.classes]
 
 
+def test_a_class_of_one_image_is_said_to_be_unmeasured():
+    assert new().learn(items(kinds("ab") | kinds("c", 1))).unmeasured == ["c"]
+
+
 def test_an_image_with_two_labels_at_once_takes_neither():
     learner = new()
     update = learner.learn([*items(kinds("ab")), (picture(0), "b")])

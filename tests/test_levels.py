@@ -189,6 +189,7 @@ def test_format_1s_reading_is_kept():
     def old(content):
         return shown(content, tones=FORMAT_1_TONES)[..., 0]
 
+    assert old(encoded(np.float32([[-1, 0.2, np.nan]]), "TIFF")).tolist() == [[0, 51, 255]]
     assert old(FORMS["12 bits in a PNG"](RAMP)).max() == 16
     assert np.array_equal(old(FORMS["white is zero"](RAMP)), 255 - RAMP)
     assert old(encoded(np.dstack([0 * RAMP + 255, RAMP]), "PNG")).min() == 255
