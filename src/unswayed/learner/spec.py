@@ -6,12 +6,9 @@ from typing import Any, Self
 from unswayed.core import Classifier, Method
 from unswayed.core.method import method_name
 from unswayed.core.settings import as_json, method_kinds, resolve
+from unswayed.learner.recipe import default_recipe
 from unswayed.preprocessing import Preprocessing
 from unswayed.storage import Json
-
-RECIPE = {"optimiser": "adamw", "weight_decay": 0.01, "schedule": "cosine", "warmup_epochs": 0.5}
-FROM_TRAINED_WEIGHTS = {"epochs": 10, "learning_rate": 2e-4, "head_rate_factor": 10}
-FROM_SCRATCH = {"epochs": 30, "learning_rate": 2e-3}
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class ModelSpec:
         pretrained = classifier.backbone.pretrained or bool(classifier.classes)
         defaults = {
             "method": method.by_scale.get("small", {}),
-            "training": RECIPE | (FROM_TRAINED_WEIGHTS if pretrained else FROM_SCRATCH),
+            "training": default_recipe(pretrained),
             **({"debiasing": {}} if method.debiased else {}),
         }
         layers = defaults, method.defaults("learn", pretrained), changes
