@@ -3,9 +3,16 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_serializer,
+)
 
 from unswayed.core.muon import Muon
 from unswayed.core.optimiser import Adam, Optimiser, Sgd
@@ -41,6 +48,15 @@ class Recipe(Options):
     distort: bool = False
     perturb: float = Field(0, ge=0, le=1)
     precision: Literal["auto", "float32"] = "auto"
+
+    @model_serializer(mode="wrap")
+    def _as_stated(self, dump: Callable[["Recipe"], dict[str, Any]]) -> dict[str, Any]:
+        """What `learn` chooses for each update, unless it is stated, is not stored."""
+        unstated = {"epochs", "batch_size", "learning_rate"} - self.model_fields_set
+        return {name: value for name, value in dump(self).items() if name not in unstated}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Recipe) and self.model_dump() == other.model_dump()
 
     def for_task(self, index: int) -> "Recipe":
         """This recipe with the `later_` settings in force after the first task."""

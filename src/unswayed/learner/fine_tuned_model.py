@@ -18,6 +18,7 @@ from unswayed.data.examples import Examples, Pixels
 from unswayed.errors import UnswayedError, listing
 from unswayed.evaluation.predictor import Predictor
 from unswayed.learner.held_out import HeldOut, priority, spare, spared_rows
+from unswayed.learner.recipe import FineTuning, budgeted, linear_probe
 from unswayed.learner.shard import Split
 from unswayed.learner.spec import ModelSpec
 from unswayed.learner.state import Blob, Evaluation, Job, State, Stored, unmeasured
@@ -232,12 +233,12 @@ class FineTunedModel(State):
             source = Chained([Pixels(self.exemplars), train.source])
             train = replace(train, source=source, rows=train.rows + len(self.exemplars))
         method, task = copy.deepcopy(self.method), Task(len(self.tasks), classes, train)
-        if job.epochs:
-            epochs = {"epochs": job.epochs, "later_epochs": None}
-            method.recipe = method.recipe.model_copy(update=epochs)
-        seed = seeds.derive(self.spec.seed, task.index)
+        pretrained = self.spec.pretrained or bool(self.spec.imported_classes)
+        method.recipe = budgeted(method, task, pretrained, job.epochs)
+        probe = linear_probe(method.classifier, task, job.hardware) if pretrained else None
+        tuning, seed = FineTuning(method, probe), seeds.derive(self.spec.seed, task.index)
         Trainer(
-            method, job.hardware, job.workspace, seed=seed, graphs=False, quiet=job.quiet
+            tuning, job.hardware, job.workspace, seed=seed, graphs=False, quiet=job.quiet
         ).train([task])
         method.recipe = self.method.recipe
         return method.eval(), task
