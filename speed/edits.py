@@ -11,6 +11,7 @@ from speed.timing import UNSWAYED, afresh, cost, head, row
 from unswayed.data.signatures import SIGNATURE_SIZE
 from unswayed.learner import transactions
 from unswayed.learner.choices import Choices
+from unswayed.learner.embedders import new_embedder
 from unswayed.learner.history import History
 from unswayed.learner.shard import Shard
 from unswayed.learner.table import Part
@@ -22,11 +23,15 @@ CLASS_COUNTS = (10, 100, 1000)
 def write_model(folder, classes):
     torch.manual_seed(0)
     state, labels = Choices().begin(), torch.arange(IMAGES) % classes
-    width = state.expansion.shape[1]
+    embedder, embedding = new_embedder(state.embedder, state.spec.embedding, patches=True)
+    state = replace(state, embedder=embedder, spec=replace(state.spec, embedding=embedding))
+    width = embedder.head.width
     shard = replace(
         Shard.bare(torch.randint(-(2**62), 2**62, (IMAGES,)), labels, torch.zeros(IMAGES).char()),
         signatures=torch.randint(1, 128, (IMAGES, SIGNATURE_SIZE)).byte(),
-        embeddings=(0.3 * torch.randn(classes, width)[labels] + torch.randn(IMAGES, width)).half(),
+        embeddings=torch.randn(IMAGES, width)
+        .add_(torch.randn(classes, width)[labels], alpha=0.1)
+        .half(),
         files=tuple(f"/data/photos/{n % classes}/{n:06}.jpg" for n in range(IMAGES)),
     )
     table = state.table.extended([Part(shard, tuple(map(str, range(classes))), 1)])

@@ -20,3 +20,9 @@ def shared():
         return SHARED / name
 
     return find
+
+
+@pytest.fixture(autouse=True)
+def no_generic_backbone(monkeypatch):
+    """An imported classifier gets one only where a test names it."""
+    monkeypatch.setattr("unswayed.learner.choices.GENERIC_BACKBONE", "none")

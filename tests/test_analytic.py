@@ -13,17 +13,19 @@ import unswayed
 from unswayed.analytic import features
 from unswayed.analytic.bias_correction import held_out_errors, suspect_share
 from unswayed.analytic.discriminant import Discriminant, Offsets, Shrinkage
-from unswayed.analytic.fit import UNMEASURED, Samples, fit
+from unswayed.analytic.fit import fit
 from unswayed.analytic.folds import NO_FOLD, assign_folds
 from unswayed.analytic.moments import Moments
+from unswayed.analytic.samples import UNMEASURED, Samples
+from unswayed.analytic.solver import Tuning
 from unswayed.benchmarks.biased_pacs import BiasedPacs
 from unswayed.core import Batches, Classifier, Recipe, Task
 from unswayed.data.examples import Examples, Pixels
 from unswayed.errors import UnswayedError
 from unswayed.methods.analytic import Analytic
+from unswayed.networks.analytic_head import AnalyticHead
 from unswayed.networks.backbone import Backbone
 from unswayed.networks.downloads import DownloadError
-from unswayed.networks.heads import AnalyticHead
 from unswayed.networks.named import DEFAULT_BACKBONE, new_classifier
 from unswayed.networks.saved import load_model, save_model
 from unswayed.preprocessing import Overrides, Preprocessing
@@ -50,7 +52,7 @@ def styled(count, bias, seed=1):
 
 
 def uncorrected():
-    return mock.patch("unswayed.analytic.fit.choose_bias_correction", return_value=0)
+    return mock.patch("unswayed.analytic.solver.choose_bias_correction", return_value=0)
 
 
 def names(count):
@@ -80,7 +82,9 @@ def fitted(data, imported=0, objects=None, training=None, **options):
         rows if objects is None else objects,
         rows >= 0 if training is None else training,
     )
-    return fit(head, Samples(embedded(data), data.labels, objects, training), **options)
+    return fit(
+        head, Samples.plain(embedded(data), data.labels, objects, training), None, Tuning(**options)
+    )
 
 
 def right(head, examples):
@@ -145,7 +149,7 @@ def test_the_span_and_float32_sums_give_what_float64_does(count, monkeypatch):
     monkeypatch.setattr(features, "ROWS_TO_MULTIPLY", 16)
     quick = fitted(data)
     monkeypatch.setattr(
-        features.FeatureSpace, "around", lambda head, _: features.FeatureSpace.whole(head)
+        features.FeatureSpace, "around", lambda *given: features.FeatureSpace.whole(*given[:2])
     )
     plain = fitted(data)
     torch.testing.assert_close(quick.head(test), plain.head(test), atol=2e-3, rtol=2e-3)
@@ -153,7 +157,7 @@ def test_the_span_and_float32_sums_give_what_float64_does(count, monkeypatch):
 
 
 def test_rows_beyond_the_covariances_limit_still_teach_their_class():
-    with mock.patch("unswayed.analytic.fit.MOST_FOR_COVARIANCE", 60):
+    with mock.patch("unswayed.analytic.solver.MOST_FOR_COVARIANCE", 60):
         head = fitted(blobs([30] * 4)).head
     assert right(head, blobs([50] * 4, seed=2)).mean() > 0.95
 

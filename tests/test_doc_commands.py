@@ -38,7 +38,8 @@ CHEAPER = {
     "^reproduce": "--scale smoke --seeds 1 --set network.backbone=pooled-cnn",
     "^reproduce (?!lwp-2)": "--dry-run",
     "^landscape": "--points 3 --images 8",
-    "^learn .*--from": "--size 32",
+    "^learn .*--from": "--size 32 --generic-backbone timm/test_vit",
+    "^learn .*--adapt": "--backbone timm/test_vit --size 32 --epochs 1",
     "^audit": "--sample 8",
 }
 """Options that are added to the commands which match."""
@@ -140,7 +141,9 @@ def test_a_pages_commands_and_snippets(page, workspace, monkeypatch):
         raise Accepted
 
     shutil.rmtree("model", ignore_errors=True)
-    shutil.copytree("editable" if page.stem == "editing" else "first-version", "model")
+    shutil.copytree(
+        "editable" if page.stem in ("editing", "default-model") else "first-version", "model"
+    )
     for words in commands(page):
         line = shlex.join(words)
         if stop := next((v for k, v in ONLY_CHECKED.items() if re.search(k, line)), None):

@@ -17,8 +17,7 @@ from unswayed.errors import UnswayedError
 from unswayed.model import TorchModel
 from unswayed.networks.backbone import Backbone
 from unswayed.networks.branches import Branched
-from unswayed.networks.classifier import Classifier
-from unswayed.networks.heads import HEADS
+from unswayed.networks.classifier import HEADS, Classifier
 from unswayed.preprocessing import Preprocessing, Tones
 from unswayed.serving import export as exporting
 from unswayed.serving.export import export

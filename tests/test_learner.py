@@ -159,7 +159,7 @@ def test_exemplars_outlive_the_folders_that_they_came_from(tmp_path):
 
 def test_imported_weights_teach_from_the_first_step_and_what_is_unmeasured_is_said(tmp_path):
     # A backbone that is trained hard on two patterns maps the plain one onto them.
-    gently = TRAINED["training"] | {"learning_rate": 0.002, "head_rate_factor": 30}
+    gently = TRAINED["training"] | {"learning_rate": 2e-4, "head_rate_factor": 300}
     deployed = new_learner("finetune", {"training": gently})
     deployed.learn(write(tmp_path / "old", {ROWS: 40, COLUMNS: 40}))
     deployed.save(tmp_path / "deployed")

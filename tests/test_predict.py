@@ -16,7 +16,7 @@ from unswayed.core import Hardware
 from unswayed.data.examples import Examples
 from unswayed.data.files import ImageFiles
 from unswayed.errors import UnswayedError
-from unswayed.model import TorchModel
+from unswayed.model import Model, TorchModel
 from unswayed.networks.backbone import Backbone
 from unswayed.networks.classifier import Classifier
 from unswayed.networks.named import build_classifier
@@ -28,7 +28,7 @@ CPU = Hardware.choose("cpu", "float32")
 COLOURS = ("red", "lime", "blue")
 
 
-class ByChannel:
+class ByChannel(Model):
     """A `Model` that is no torch module. Its logits are the mean of each channel, from -1 to 1."""
 
     classes, preprocessing, hardware = COLOURS, Preprocessing((96, 96), crop_pct=0.75), CPU

@@ -6,10 +6,13 @@ Release 0.1.0 wrote format-1/. `run` is ER on Biased MNIST, stopped after two ta
 Release 0.2.0 wrote format-1-timm/, with its random layer narrowed to 128 to keep the files small.
 `model` imported a timm `test_vit` of 0 and 1, and `fine-tuned` is iCaRL. Both learned `wide(0, 1)`
 and then `wide(2)`. `run` is `analytic` on Biased MNIST, stopped after one task.
+
+format-2-plain/ has format-1/'s `model`, from before embeddings had inner layers or views.
 """
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +45,7 @@ def digits(*classes):
     return [{"image": image, "label": label, "object": row} for image, label, row in rows]
 
 
-@pytest.fixture(params=["format-1"])
+@pytest.fixture(params=["format-1", "format-2-plain"])
 def stored(request, tmp_path):
     return Path(shutil.copytree(STORED / request.param, tmp_path / "stored"))
 
@@ -66,6 +69,7 @@ def assert_answers(classifier, stored, name):
     assert_close(classifier(IMAGES).logits, torch.tensor(expected), atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("stored", ["format-1"], indirect=True)
 def test_a_stored_run_predicts_reports_and_resumes(stored, capsys):
     run = stored / "run"
     before = unswayed.Result.read(run)
@@ -89,7 +93,7 @@ def test_a_stored_model_predicts_at_every_version(stored, capsys):
     assert_answers(unswayed.load_model(model, backbone()), stored, "version 1")
 
 
-def test_a_stored_model_goes_on_as_if_made_today(stored):
+def test_a_stored_model_goes_on_as_if_it_had_kept_every_embedding(stored):
     learner = unswayed.Learner.load(stored / "model", backbone=backbone(), quiet=True)
     assert learner.learn(digits(2)).images == 0
     update = learner.learn(digits(3))
@@ -98,6 +102,11 @@ def test_a_stored_model_goes_on_as_if_made_today(stored):
 
     module = nn.Sequential(*unswayed.load_model(stored / "model", backbone()).backbone.blocks)
     today = unswayed.Learner(backbone=module, size=28, config=FLOAT32, quiet=True)
+    # Until a rebuild, it keeps its plain embedding and its random layer.
+    fixed = today._state.fixed | {"expansion": learner._state.fixed["expansion"]}
+    today._state = replace(
+        today._state, spec=replace(today._state.spec, embedding=None), fixed=fixed
+    )
     for classes in ((0, 1), (2,), (3,)):
         today.learn(digits(*classes))
     logits = (each.classifier(IMAGES).logits for each in (learner, today))

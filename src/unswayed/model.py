@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -13,6 +13,14 @@ from unswayed.preprocessing import Preprocessing
 
 CLOSE_CALL = 0.5
 """A lead in logits, a few times what bfloat16's rounding has been seen to move them."""
+CLOSE_NOVELTY = 0.25
+"""The same for novelty."""
+
+
+class Scores(NamedTuple):
+    logits: Tensor
+    novelty: Tensor | None = None
+    """Above 0 for an image that is like none of the classes. None if the model cannot tell."""
 
 
 class Model(Protocol):
@@ -34,6 +42,10 @@ class Model(Protocol):
         Their softmax is the model's confidence. If `rough`, a near tie may fall either way.
         """
 
+    def scores(self, images: Tensor, /) -> Scores:
+        """The logits, with whatever else the model can say of the images."""
+        return Scores(self.logits(images))
+
 
 class TorchModel:
     """Computes in the hardware's precision, and repeats bfloat16's close calls in float32.
@@ -51,15 +63,32 @@ class TorchModel:
         float32 = replace(hardware, bfloat16=False)
         self.classes, self.preprocessing = classifier.classes, classifier.inputs
         self.hardware = float32 if exact else hardware
-        self._exact = Predictor(lambda images: classifier(images).logits, float32)
-        self._fast = replace(self._exact, hardware=self.hardware)
+        self._classifier, self._float32 = classifier, float32
 
     def logits(self, images: Tensor, /, *, rough: bool = False) -> Tensor:
+        return self._scores(images, rough, novelty=False).logits
+
+    def scores(self, images: Tensor, /) -> Scores:
+        return self._scores(images, rough=False, novelty=self._classifier.marks_unknown)
+
+    def _scores(self, images: Tensor, rough: bool, novelty: bool) -> Scores:
+        def columns(part: Tensor) -> Tensor:
+            features, logits = self._classifier(part)
+            return (
+                torch.column_stack([logits, self._classifier.novelty(features)])
+                if novelty
+                else logits
+            )
+
+        def computed(some: Tensor, hardware: Hardware) -> Tensor:
+            return torch.cat(list(Predictor(columns, hardware).scores([some])))
+
         # Convolutions follow their input's layout, whatever that of the caller's weights.
         images = images.contiguous(memory_format=torch.channels_last)
-        logits = torch.cat(list(self._fast.scores([images])))
+        found = computed(images, self.hardware)
+        logits, beside = found[:, : len(self.classes)], found[:, len(self.classes) :]
         if self.hardware.bfloat16 and not rough:
             contenders = (logits > logits.amax(1, keepdim=True) - CLOSE_CALL).sum(1)
-            if (close := (contenders != 1).cpu()).any():
-                logits[close] = torch.cat(list(self._exact.scores([images[close]])))
-        return logits
+            if (close := ((contenders != 1) | (beside.abs() < CLOSE_NOVELTY).any(1)).cpu()).any():
+                found[close] = computed(images[close], self._float32)
+        return Scores(logits, beside[:, 0] if novelty else None)

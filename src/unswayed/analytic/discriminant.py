@@ -5,8 +5,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from scipy import linalg
 from scipy.linalg import get_lapack_funcs
 from torch import Tensor
+
+from unswayed.analytic.moments import Moments
 
 LEAST_VARIANCE = 1e-8
 """Of unit features. It keeps classes of identical images solvable."""
@@ -15,11 +18,22 @@ Rows = tuple[Tensor, Tensor]
 """Weights and biases."""
 
 
+def cholesky(matrix: Tensor) -> Tensor:
+    """The lower factor. SciPy's LAPACK is twice as fast as torch's on AMD's processors."""
+    return torch.from_numpy(linalg.cholesky(matrix.numpy().T, check_finite=False).T)
+
+
 class Shrinkage(NamedTuple):
     """Σ becomes (1 − α)Σ + α·σ²I."""
 
     alpha: float
     variance: float
+
+    @classmethod
+    def fading(cls, moments: Moments, width: int, penalty: float) -> Self:
+        """A ridge of `penalty`·tr Σ on the scatter, which fades as images outnumber dimensions."""
+        total = abs(float(moments.covariance.trace()))
+        return cls(penalty * width / (penalty * width + moments.dof), total / width)
 
     def applied_to(self, covariance: Tensor) -> Tensor:
         shrunk = (1 - self.alpha) * covariance
@@ -36,7 +50,6 @@ class Shrinkage(NamedTuple):
         )
 
     def inverse(self, covariance: Tensor) -> Tensor:
-        """Through SciPy, whose LAPACK is twice as fast as torch's on AMD's processors."""
         shrunk = self.applied_to(covariance)
         factorise, invert = get_lapack_funcs(("potrf", "potri"), [shrunk.numpy()])
         factor, indefinite = factorise(shrunk.numpy().T)
@@ -88,4 +101,14 @@ class Offsets(NamedTuple):
     def directions(self, noise: Tensor, bias_correction: float = 0) -> Rows:
         """They score how far an image lies along each class's unit direction, by P − γI."""
         weight = (self.whitened - bias_correction * self.plain) / self.lengths(noise)[:, None]
+        return weight, -weight @ self.centre
+
+    def regression(self, alpha: float, bias_correction: float = 0) -> Rows:
+        """Ridge regression on one-hot labels with equal priors, which is LDA by optimal scoring.
+
+        By Woodbury's identity it is (C·I + MPMᵀ)⁻¹MP for the C offsets M (Hastie et al., 1994).
+        """
+        whitened = (1 - alpha) * (self.whitened - bias_correction * self.plain)
+        between = whitened @ self.plain.T + len(self.plain) * torch.eye(len(self.plain))
+        weight = torch.linalg.solve(between, whitened)
         return weight, -weight @ self.centre

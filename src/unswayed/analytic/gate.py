@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from unswayed import seeds
 from unswayed.analytic.discriminant import Discriminant, Rows, Shrinkage
 from unswayed.analytic.moments import Moments
+from unswayed.networks.analytic_head import AnalyticHead
 
 SHRINKAGE = 0.6
 """Strong, as the imported classes vary in ways that the new ones do not show."""
@@ -23,6 +24,10 @@ RESEMBLANCE = 0.3
 REACH = 0.3
 """How far along its row an imported class's mean lies, in unit features."""
 DRAWS = 512
+GENERIC_SAY = 1.0
+"""Beside the lead's, each in deviations among the new classes' images."""
+USUAL_NOVELTY = 1.5
+"""In those deviations. An image that is less novel gains."""
 
 
 def gate_rows(
@@ -58,3 +63,13 @@ def _draws(covariance: Tensor) -> Tensor:
     normal = torch.randn(DRAWS // 2, len(covariance), generator=seeds.generator("gate"))
     half = normal.to(covariance) @ (axes * variances.clamp(min=0).sqrt()) @ axes.T
     return torch.cat([half, -half])
+
+
+def unfamiliarity_line(novelty: Tensor, leads: Tensor) -> tuple[Tensor, Tensor]:
+    """The gain and threshold by which a generic backbone's novelty counts against the lead.
+
+    Both are out-of-fold values of the new classes' own images.
+    """
+    leads = leads[leads.abs() < -AnalyticHead.NEVER / 2]
+    gain = GENERIC_SAY * leads.std().nan_to_num(0)
+    return gain, gain * (novelty.mean() + USUAL_NOVELTY)

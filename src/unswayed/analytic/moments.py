@@ -11,6 +11,13 @@ USUAL_VARIANCE = 0.5
 MANY_ROWS = 1024
 
 
+def gram(rows: Tensor) -> Tensor:
+    """The products of their columns. NumPy computes one triangle of those, and torch both."""
+    if len(rows) < MANY_ROWS:
+        return rows.T @ rows
+    return torch.from_numpy(rows.numpy().T @ rows.numpy())
+
+
 @dataclass(frozen=True, eq=False)
 class Moments:
     """Each class's count and sum, and one second moment for all classes."""
@@ -24,10 +31,7 @@ class Moments:
         """The products have the precision of `features`. Unless `second`, there are none."""
         sums = features.new_zeros(classes, features.shape[1]).index_add_(0, labels, features)
         counts, rows = labels.bincount(minlength=classes), features if second else features[:, :0]
-        if len(rows) < MANY_ROWS:
-            return cls(counts, sums.double(), rows.T @ rows)
-        array = rows.numpy()  # NumPy computes one triangle of this product, and torch both
-        return cls(counts, sums.double(), torch.from_numpy(array.T @ array))
+        return cls(counts, sums.double(), gram(rows))
 
     @property
     def first(self) -> "Moments":

@@ -9,7 +9,17 @@ from typing import Annotated, Any
 import tyro
 from tyro.conf import arg, subcommand
 
-from unswayed.cli import audit, edits, experiments, images, learn, names, reproduce, serve
+from unswayed.cli import (
+    audit,
+    calibrate,
+    edits,
+    experiments,
+    images,
+    learn,
+    names,
+    reproduce,
+    serve,
+)
 from unswayed.errors import Interrupted, UnswayedError
 
 Apply = Annotated[Any, subcommand("apply", constructor=images.stylize_apply)]
@@ -33,6 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 "report": experiments.report,
                 "landscape": experiments.landscape,
                 "learn": learn.learn,
+                "calibrate": calibrate.calibrate,
                 "audit": audit.audit,
                 "predict": serve.predict,
                 "export": serve.export,

@@ -8,6 +8,7 @@ from tyro.conf import UseAppendAction, arg
 
 from unswayed.cli.options import Columns, Model, Name, OptionalName, Window, read_columns
 from unswayed.cli.text import printable
+from unswayed.errors import UnswayedError
 
 
 class DeclinedError(Exception):
@@ -94,6 +95,8 @@ def rebuild(
     /,
     backbone: OptionalName = None,
     size: int | None = None,
+    adapt: bool = False,
+    no_adapt: bool = False,
     window: Window = None,
     columns: Columns = [],  # noqa: B006
     data: Annotated[list[Path], UseAppendAction, arg(metavar="DATA")] = [],  # noqa: B006
@@ -107,19 +110,24 @@ def rebuild(
         model: The model's folder.
         backbone: Another backbone: timm/NAME, torchvision/NAME, or a name from `unswayed list`.
         size: Another side in pixels that images are scaled to.
+        adapt: Train an adapter. A model that has one trains it again anyway.
+        no_adapt: Drop the model's adapter.
         window: The levels of deep images that are black and white. Without it: chosen afresh.
         columns: The heading of a table's path or label.
         data: Where images that have moved are now, in any form that `learn` takes.
-        epochs: Passes over each update's images, for a method that trains by gradient.
+        epochs: Passes over each update's images, for an adapter or a method that trains.
         skip_unreadable: Leave out images that are missing or have changed, rather than stop.
         device: auto, cpu, mps, cuda or cuda:N.
     """
     from unswayed.cli.updates import show_outcome
     from unswayed.learner.learner import Learner
 
+    if adapt and no_adapt:
+        raise UnswayedError("Give --adapt or --no-adapt, and not both.")
     with Learner.editing(model, device=device) as learner:
         update = learner.rebuild(
             backbone, size=size, window=window, data=list(data), columns=read_columns(columns),
             epochs=epochs, skip_unreadable=skip_unreadable,
+            adapt=adapt if adapt or no_adapt else None,
         )  # fmt: skip
     show_outcome(model, update)

@@ -27,6 +27,9 @@ def learn(
     /,
     weights: Annotated[Path | None, arg(name="from", metavar="WEIGHTS")] = None,
     classes: Annotated[Path | None, arg(metavar="FILE")] = None,
+    unlabelled: Annotated[Path | None, arg(metavar="FOLDER")] = None,
+    generic_backbone: OptionalName = None,
+    adapt: bool = False,
     method: OptionalName = None,
     backbone: OptionalName = None,
     size: int | None = None,
@@ -54,6 +57,9 @@ def learn(
         data: Class folders, with or without train/val/test; a CSV of paths and labels; or Parquet.
         weights: For a new model: a timm or torchvision classifier, or a model's or run's folder.
         classes: The class names of --from, one a line.
+        unlabelled: Everyday images, which the classifier of --from labels itself.
+        generic_backbone: For a new model: what embeds images beside --from, or none.
+        adapt: For a new model: train a small adapter on these images once. It takes minutes.
         method: For a new model: a name from `unswayed list`. Without it: analytic.
         backbone: For a new model: timm/NAME, torchvision/NAME, or a name from `unswayed list`.
         size: For a new model: the side in pixels that images are scaled to.
@@ -65,7 +71,7 @@ def learn(
         window: For a new model: the levels of deep images that are black and white.
         columns: The heading of a table's path, label, group, split or object.
         max_forgetting: Refuse the update, with status 1, if the old classes lose more on average.
-        epochs: Passes over this update's images, for a method that trains by gradient.
+        epochs: Passes over this update's images, for an adapter or a method that trains.
         skip_unreadable: Leave out damaged images, rather than stop at them.
         seed: For a new model: decides any initial weights, the order of batches and all noise.
         config: For a new model: a file with the tables method, training and debiasing.
@@ -83,11 +89,21 @@ def learn(
         stated | {"crop_mode": crop_mode, "interpolation": interpolation}, "model"
     )
     settings = read_settings(config, assignments)
-    choices = Choices(method, backbone, overrides, weights, classes, settings, seed)
+    choices = Choices(
+        method,
+        backbone,
+        overrides,
+        weights,
+        classes,
+        settings,
+        seed,
+        adapt or None,
+        generic_backbone,
+    )
     try:
         update = Learner.update_folder(
             model, data, choices, device, max_forgetting=max_forgetting, epochs=epochs,
-            skip_unreadable=skip_unreadable, columns=read_columns(columns),
+            skip_unreadable=skip_unreadable, columns=read_columns(columns), unlabelled=unlabelled,
         )  # fmt: skip
     except UpdateRefused as refusal:
         show_update(refusal.update)

@@ -21,19 +21,29 @@ from unswayed.learner.opening import load_described
 from unswayed.learner.spec import ModelSpec
 from unswayed.learner.state import State
 from unswayed.learner.versions import Version
+from unswayed.networks.embedding_spec import EmbeddingSpec
 from unswayed.networks.imported import import_classifier
-from unswayed.networks.named import full_name, new_classifier
+from unswayed.networks.named import DEFAULT_BACKBONE, full_name, new_classifier
 from unswayed.options import read_config
 from unswayed.preprocessing import Overrides
 from unswayed.storage import StrPath
 
 DEFAULT_METHOD = "analytic"
+GENERIC_BACKBONE, NO_BACKBONE = DEFAULT_BACKBONE, "none"
 TRAINABLE_HEADS = ("linear", "cosine", "proxies")
 CPU = torch.device("cpu")
 
 
 def model_class(method: type[Method]) -> type[State]:
     return EmbeddingModel if method.closed_form else FineTunedModel
+
+
+def require_adaptable(method: type[Method], adapt: bool | None) -> None:
+    if adapt and not method.closed_form:
+        raise UnswayedError(
+            f"{method_name(method)} trains the whole backbone, so it takes no adapter. Leave out "
+            "--adapt, or --method."
+        )
 
 
 def load_state(history: History, method: type[Method] | None, backbone: nn.Module | None) -> State:
@@ -58,6 +68,8 @@ class Choices:
     classes: StrPath | Sequence[str] | None = None
     config: StrPath | Mapping[str, Any] | None = None
     seed: int | None = None
+    adapt: bool | None = None
+    generic_backbone: str | None = None
 
     def begin(self) -> State:
         method, seed = method_class(self.method or DEFAULT_METHOD), self.seed or 0
@@ -67,19 +79,31 @@ class Choices:
                 "updates. The default method gives what learning everything at once would."
             )
         kind = model_class(method)
+        require_adaptable(method, self.adapt)
         with seeds.preserved(CPU):
             seeds.reseed(CPU, seed, "classifier")
             classifier, name = self._fresh(kind) if self.weights is None else self._imported()
         digest = None if self.weights is None else _digest(classifier)
-        source = None if classifier.kind in TRAINABLE_HEADS else self._source_state()
+        source = None if classifier.kind in TRAINABLE_HEADS else self._source_state(method)
         if source and not isinstance(source, kind):
             classifier = source.linear_classifier()
         spec = ModelSpec.of(method, classifier, name, seed, read_config(self.config))
         spec = replace(spec, imported_digest=digest)
-        if not isinstance(source, kind):
-            return kind.start(method, spec, classifier)
-        # A branch keeps the other model's rows, under their numbers.
-        return source.with_spec(replace(spec, imported_classes=source.spec.imported_classes))
+        if isinstance(source, kind):  # a branch keeps the other model's rows, under their numbers
+            self._require_embedding(source.spec, "The model that --from names")
+            return source.with_spec(
+                replace(source.spec, settings=spec.settings, seed=seed, imported_digest=digest)
+            )
+        imports = method.closed_form and classifier.classes
+        if self.generic_backbone is not None and not imports:
+            raise UnswayedError(
+                "--generic-backbone stands beside an imported classifier under the default method. "
+                "Give --from too, or use --backbone."
+            )
+        if method.closed_form:
+            generic = self._generic() if imports else None
+            spec = replace(spec, embedding=EmbeddingSpec(adapter=bool(self.adapt), generic=generic))
+        return kind.start(method, spec, classifier)
 
     def require_match(self, state: State, folder: Path) -> None:
         """Repeating a model's own choices is harmless. Others would be silently ignored."""
@@ -103,11 +127,21 @@ class Choices:
             agrees["other weights"] = same and (
                 branched or imported.classes == spec.imported_classes
             )
-        if differences := [choice for choice, same in agrees.items() if not same]:
-            raise UnswayedError(
-                f"{folder} was made with {' and '.join(differences)}, which cannot change. Leave "
-                "those options out, or see `unswayed rebuild`."
-            )
+        _require_agreement(agrees, folder)
+        self._require_embedding(spec, folder)
+
+    def _require_embedding(self, spec: ModelSpec, model: Path | str) -> None:
+        own = spec.embedding or EmbeddingSpec()
+        agrees = {
+            "--adapt" if own.adapter else "no adapter": self.adapt in (None, own.adapter),
+            f"--generic-backbone {own.generic or NO_BACKBONE}": self.generic_backbone is None
+            or self._generic() == own.generic,
+        }
+        _require_agreement(agrees, model)
+
+    def _generic(self) -> str | None:
+        name = self.generic_backbone or GENERIC_BACKBONE
+        return None if name == NO_BACKBONE else full_name(name)
 
     def _fresh(self, kind: type[State]) -> tuple[Classifier, str]:
         if self.classes is not None:
@@ -140,16 +174,26 @@ class Choices:
         classes = Path(given) if isinstance(given, str | os.PathLike) else given
         return import_classifier(source, self.backbone, classes, self.overrides)
 
-    def _source_state(self) -> State:
-        """Of the model folder that --from names, whose head cannot be trained as it is."""
+    def _source_state(self, method: type[Method]) -> State | None:
+        """Of the default model that --from names. `method` may take any other as a black box."""
         assert isinstance(self.weights, str | os.PathLike)
         if is_model_folder(folder := Path(self.weights).expanduser()):
             source = load_state(History.read(folder), None, self._module)
             if source.method_class.closed_form:
                 return source
+        if method.closed_form:
+            return None
         raise UnswayedError(
             f"{folder} predicts by a head that only its own state can continue. To branch off a "
             "model folder, copy it and learn into the copy."
+        )
+
+
+def _require_agreement(agrees: Mapping[str, bool], model: Path | str) -> None:
+    if differences := [choice for choice, same in agrees.items() if not same]:
+        raise UnswayedError(
+            f"{model} was made with {' and '.join(differences)}, which cannot change. Leave "
+            "those options out, or see `unswayed rebuild`."
         )
 
 

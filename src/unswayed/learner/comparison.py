@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from unswayed.analytic.fit import UNMEASURED
 from unswayed.analytic.folds import count_objects
+from unswayed.analytic.samples import UNMEASURED
 from unswayed.core import Hardware
 from unswayed.evaluation.intervals import wilson_interval
 from unswayed.learner.shard import Split
@@ -39,7 +39,9 @@ def compare(
     after, images, objects = _figures(now, evaluation)
     rows = was.rows_of(now.digests)
     known = torch.cat([positions(tuple(names), now.classes)[was.labels], unmeasured(1)])[rows]
-    held = torch.cat([was.splits == Split.HELD_OUT, torch.tensor([True])])[rows]
+    held = torch.cat(
+        [(was.splits == Split.HELD_OUT) | (was.splits == Split.UNLABELLED), torch.tensor([True])]
+    )[rows]
     learned = now.labels[now.learned & (held | (known != now.labels))].bincount(
         minlength=len(after)
     )
@@ -52,7 +54,7 @@ def compare(
     )  # fmt: skip
     return Update(
         changes,
-        notes + (SUMMED_NOTE,) * bool((now.splits == Split.SUMMED).any()),
+        notes + new.advice + (SUMMED_NOTE,) * bool((now.splits == Split.SUMMED).any()),
         removed=int((now.rows_of(was.digests) < 0).sum()),
         total=len(now),
         objects=len(evaluation.objects.unique()),

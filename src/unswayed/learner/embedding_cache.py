@@ -1,7 +1,7 @@
 """Embedding an update's images, with checkpoints from which a stopped update resumes."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import count
 from pathlib import Path
 
@@ -29,9 +29,17 @@ def unfinished_digests(folders: Iterable[Path]) -> Tensor:
 
 
 def embeddings_of(
-    classifier: Classifier, images: Examples, digests: Tensor, batch_size: int, job: Job
+    classifier: Classifier,
+    images: Examples,
+    digests: Tensor,
+    batch_size: int,
+    job: Job,
+    alter: Callable[[Tensor, Tensor], Tensor] | None = None,
 ) -> Tensor:
-    """Checkpoints hold only what is new since the last, so their cost is linear."""
+    """Checkpoints hold only what is new since the last, so their cost is linear.
+
+    `alter` changes a batch of images first, given their digests.
+    """
     hardware, progress = job.hardware, Progress(job.workspace / "log.jsonl", job.quiet)
     embeddings = torch.empty(len(images), classifier.head.width, dtype=torch.half)
     done = torch.zeros(len(images), dtype=torch.bool)
@@ -53,11 +61,11 @@ def embeddings_of(
     with signals.held(), progress.shown():
         for step, batch in enumerate(images[remaining].in_order(batch_size, hardware.device)):
             end = step * batch_size + len(batch)
+            rows = remaining[end - len(batch) : end]
+            pixels = alter(batch, digests[rows]) if alter else batch
             with hardware.autocast():
-                embeddings[remaining[end - len(batch) : end]] = embed(
-                    classifier, batch, batch_size
-                ).cpu()
-            progress.advance("Embedding", end / len(remaining))
+                embeddings[rows] = embed(classifier, pixels, batch_size).cpu()
+            progress.advance("Embedding views" if alter else "Embedding", end / len(remaining))
             due = time.monotonic() - saved_at >= loop.SECONDS_BETWEEN_CHECKPOINTS
             if due or signals.received or end == len(remaining):
                 rows = remaining[saved_up_to:end]

@@ -1,6 +1,6 @@
-"""A model that is a pure function of its table: a frozen backbone, and `analytic.fit`."""
+"""A model that is a pure function of its table: a frozen embedder, and `analytic.fit`."""
 
-import copy
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,24 +9,33 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from unswayed.analytic.base import read_sums
 from unswayed.analytic.discriminant import Discriminant, Shrinkage
-from unswayed.analytic.features import ROWS_AT_ONCE, FeatureSpace
-from unswayed.analytic.fit import Samples, Sums, fit, unit_sums
+from unswayed.analytic.features import ROWS_AT_ONCE
 from unswayed.analytic.moments import Moments
+from unswayed.analytic.operating_point import OperatingPoint
+from unswayed.analytic.samples import UNMEASURED
 from unswayed.core import Classifier, Hardware, Method
 from unswayed.errors import UnswayedError, listing
+from unswayed.learner import views
+from unswayed.learner.embedders import embedder_blobs, fitted_embedder, new_embedder, plain_backbone
 from unswayed.learner.embedding_cache import embeddings_of
-from unswayed.learner.shard import Split
+from unswayed.learner.fitting import fitted, imported_names
+from unswayed.learner.shard import SHAPING, Flag, Split
 from unswayed.learner.spec import ModelSpec
-from unswayed.learner.state import Blob, Evaluation, Job, State, Stored, unmeasured
-from unswayed.learner.table import EmbeddingTable, positions
+from unswayed.learner.state import EMBEDDER, Blob, Evaluation, Job, State, Stored, tensors_of
+from unswayed.learner.table import EmbeddingTable, Part
+from unswayed.learner.unlabelled import self_labelled
 from unswayed.learner.update_split import Arrival
-from unswayed.networks.heads import AnalyticHead, LinearHead
+from unswayed.networks.analytic_head import AnalyticHead
+from unswayed.networks.embedding_spec import EmbeddingSpec, as_black_box
+from unswayed.networks.heads import LinearHead
 from unswayed.networks.named import DEFAULT_BACKBONE
-from unswayed.networks.saved import load_weights, rebuild
+from unswayed.networks.saved import describe, load_weights, rebuild
+from unswayed.transforms.views import views_of
 
 LINEAR_SHRINKAGE = 0.3
+WORTH_A_REBUILD = 100
+"""Training images."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +45,9 @@ class EmbeddingModel(State):
 
     embedder: Classifier
     """Only its backbone and normalisation are used."""
-    expansion: Tensor
-    base: dict[str, Tensor]
-    """By `table.inherited`: any imported rows, and any sums of format 1."""
+    fixed: dict[str, Blob]
+    """The "base" has any imported rows and any sums of format 1, by `table.inherited`. A model
+    whose spec has no embedding also has the random layer of those sums, as "expansion"."""
     cache: dict[str, Blob]
     """The "head" and "evaluation" that were stored, which need not be fitted again."""
 
@@ -47,48 +56,42 @@ class EmbeddingModel(State):
         if "debiasing" in spec.settings:
             raise UnswayedError(
                 f"{spec.method} takes no gradient steps, so it cannot use shape-texture debiasing. "
-                "Leave out those settings, or choose another --method."
+                "It learns stylised views of its own. Leave out those settings."
             )
-        classes, base = classifier.classes, {}
+        classes, base, embedding = classifier.classes, {}, spec.embedding or EmbeddingSpec()
         if not (spec.pretrained or classes):
             raise UnswayedError(
                 f"{spec.method} never trains its backbone, and {spec.backbone} starts untrained. "
                 "Choose a pretrained --backbone, or another --method."
             )
+        if classes and classifier.kind != LinearHead.name:
+            embedding = replace(embedding, black_box=describe(classifier, spec.backbone))
+            classifier = as_black_box(classifier, classes)
         if classes:
-            if classifier.kind != LinearHead.name:
-                classifier.use_head(AnalyticHead.name)  # which explains why it cannot
             base = {f"imported.{n}": t.cpu() for n, t in classifier.head.state_dict().items()}
-        table, expansion = (
-            EmbeddingTable(classes, (), classes),
-            AnalyticHead(classifier.head.width).expansion,
-        )
-        return cls(method, spec, table, classifier.eval(), expansion, base, {})
+        spec, table = replace(spec, head=LinearHead.name), EmbeddingTable(classes, (), classes)
+        plain = cls(method, spec, table, classifier, {"base": Blob(base)}, {})
+        return plain._embedding_by(embedding)
 
     @classmethod
     def restore(cls, method: type[Method], stored: Stored, backbone: nn.Module | None) -> Self:
         spec, table, blobs = stored
         embedder = rebuild(spec.description(()), backbone)
-        load_weights(embedder.backbone, blobs["backbone"].tensors)
-        cache = {name: blobs[name] for name in cls.derived if name in blobs}
-        expansion = blobs["expansion"].tensors["head.expansion"]
-        return cls(method, spec, table, embedder.eval(), expansion, blobs["base"].tensors, cache)
+        load_weights(embedder.backbone, tensors_of(blobs, *EMBEDDER))
+        fixed = {name: blob for name, blob in blobs.items() if name in ("base", "expansion")}
+        cache = {name: blob for name, blob in blobs.items() if name in cls.derived}
+        return cls(method, spec, table, embedder.eval(), fixed, cache)
 
     def stored(self) -> Stored:
-        blobs = {
-            "backbone": Blob(self.embedder.backbone.state_dict()),
-            "expansion": Blob({"head.expansion": self.expansion}),
-            "base": Blob(self.base),
-            **self._cached(*self.derived),
-        }
+        blobs = embedder_blobs(self.embedder) | self.fixed | self._cached(*self.derived)
         return Stored(self.spec, self.table, blobs)
 
     @cached_property
     def classifier(self) -> Classifier:
-        head = _blank_head(self.expansion, len(self.table.classes))
-        head.load_state_dict(
-            self._cached("head")["head"].under("head.") | {"expansion": self.expansion}
-        )
+        head = AnalyticHead(self.embedder.head.width, torch.empty(0, 0))
+        head.grow(len(self.table.classes))
+        weights = tensors_of(self.fixed | self._cached("head"), "expansion", "head")
+        head.load_state_dict(Blob(weights).under("head."))
         classifier = self.embedder.with_head(head.to(self.embedder.gain.device))
         classifier.classes, classifier.inputs = self.table.classes, self.spec.preprocessing
         return classifier.eval()
@@ -96,6 +99,26 @@ class EmbeddingModel(State):
     @property
     def holds_images(self) -> bool:
         return False
+
+    @property
+    def advice(self) -> tuple[str, ...]:
+        embedding, table = self.spec.embedding, self.table
+        choice = self._cached("evaluation")["evaluation"].notes or {}
+        lacks_patches = embedding and (
+            Flag.NO_PATCHES.among(table.flags).any()
+            if embedding.taps.patches
+            else embedding.taps.means
+        )
+        said = {
+            "Altered views of these images lose their class, or cost accuracy, so the head was "
+            "fitted without them.": choice and not choice["views"] and len(table.classes) > 1,
+            "This model looks for no small details, as it began with too few images or was merged. "
+            "`unswayed rebuild MODEL` mends that.": lacks_patches
+            and table.learned.sum() >= WORTH_A_REBUILD,
+            "This model is from an earlier release. `unswayed rebuild MODEL` makes it more "
+            "accurate, and lets it mark unknown images.": not embedding,
+        }
+        return tuple(note for note, holds in said.items() if holds)
 
     def evaluate(self, hardware: Hardware) -> Evaluation:
         stored = self._cached("evaluation")["evaluation"].tensors
@@ -108,36 +131,72 @@ class EmbeddingModel(State):
         return torch.cat([head(part.to(head.weight)).argmax(1).cpu() for part in parts])
 
     def learned(self, arrivals: Sequence[Arrival], job: Job) -> Self:
-        size, parts = self.spec.tables(self.method_class)["training"].batch_size, []
-        for part, images in arrivals:
-            embeddings = embeddings_of(self.embedder, images, part.shard.digests, size, job)
-            parts.append(part._replace(shard=replace(part.shard, embeddings=embeddings)))
-        return self.edited(self.table.extended(parts))
+        model, table = self, self.table.extended([part for part, _ in arrivals])
+        # A corrected image still shaped whatever it shaped.
+        flags = torch.cat([self.table.flags.char() & SHAPING.value, torch.zeros(1).char()])
+        flags = flags[self.table.rows_of(table.digests)]
+        if self.spec.embedding and not self.table.parts:
+            embedder, embedding, flags = fitted_embedder(
+                self.embedder, self.spec, table, arrivals, job
+            )
+            model = replace(self, spec=replace(self.spec, embedding=embedding), embedder=embedder)
+        parts = [model._embedded(arrival, table, flags, job) for arrival in arrivals]
+        return model.edited(self.table.extended(parts))
 
     def renamed(self, old: str, new: str) -> Self:
-        if {old, new} <= set(self._imported()):
+        if {old, new} <= set(self.imported_classes):
             raise UnswayedError(
                 f"{old} and {new} each have a row of the imported classifier, and two rows do not "
                 "make one. Forget one of the classes, and learn its images under the other."
             )
-        return self.edited(self.table.renamed({old: new}))
+        spec = replace(self.spec, operating_point=self.spec.operating_point.renamed(old, new))
+        return replace(self, spec=spec).edited(self.table.renamed({old: new}))
+
+    def calibrated(self, point: OperatingPoint) -> Self:
+        point.require_sensible(self.table.classes)
+        state = replace(self, spec=replace(self.spec, operating_point=point), cache={})
+        measured = state.table.labels[
+            state._cached("evaluation")["evaluation"].tensors["answers"] != UNMEASURED
+        ]
+        for name, recall in point.recall.items():
+            count, needed = (
+                (measured == self.table.classes.index(name)).sum(),
+                recall / (1 - recall),
+            )
+            if count < math.ceil(needed - 1e-6):
+                raise UnswayedError(
+                    f"A recall of {recall:g} takes {math.ceil(needed - 1e-6):,} measured images of "
+                    f"{name}, and there are {count:,}. Add images, or ask for less."
+                )
+        moved = point.unknown_rate not in (0, self.spec.operating_point.unknown_rate)
+        if moved and not state.classifier.marks_unknown:
+            raise UnswayedError(
+                "This model cannot tell unknown images. It needs several objects of a class, "
+                "--unlabelled if it was imported, and a rebuild if it is from an earlier release."
+            )
+        return state
 
     def require_editable(self, edit: str) -> None:
         """Every row can be added or taken out."""
 
     def edited(self, table: EmbeddingTable) -> Self:
-        return replace(self, table=table, cache={})
+        spec = replace(self.spec, operating_point=self.spec.operating_point.among(table.classes))
+        return replace(self, spec=spec, table=table, cache={})
 
     def emptied(self) -> Self:
-        base = {name: tensor for name, tensor in self.base.items() if name.startswith("imported.")}
-        inherited = self.table.inherited if base else ()
-        table = EmbeddingTable(self.table.classes, (), inherited)
-        return replace(self, table=table, base=base, cache={})
+        base = {n: t for n, t in self.fixed["base"].tensors.items() if n.startswith("imported.")}
+        table = EmbeddingTable(self.table.classes, (), self.table.inherited if base else ())
+        return replace(self, table=table, fixed={"base": Blob(base)}, cache={})
+
+    def adapting(self, adapt: bool) -> Self:
+        """An emptied model, with or without an adapter to train."""
+        return self._embedding_by(replace(self.spec.embedding or EmbeddingSpec(), adapter=adapt))
 
     def linear_classifier(self) -> Classifier:
-        """Shrinkage LDA on the embeddings themselves."""
+        """Shrinkage LDA on the backbone's own features."""
         table, rows = self.table, self.table.splits == Split.TRAINING
-        embeddings = table.column("embeddings")[rows].double()
+        classifier = Classifier(plain_backbone(self.embedder, merged=True), self.spec.preprocessing)
+        embeddings = table.column("embeddings")[rows, : classifier.head.width].double()
         moments = Moments.of(embeddings, table.labels[rows], len(table.classes))
         if lacking := [table.classes[c] for c in (moments.counts == 0).nonzero().flatten()]:
             raise UnswayedError(
@@ -149,9 +208,7 @@ class EmbeddingModel(State):
             moments.means
         )
         scale = (embeddings @ weight.T + bias).std(1).mean().nan_to_num(1).clamp(min=1) / 4
-        classifier = Classifier(
-            copy.deepcopy(self.embedder.backbone).cpu(), self.spec.preprocessing
-        )
+        classifier.backbone.requires_grad_()
         classifier.grow(table.classes)
         classifier.head.load_state_dict(
             {"weight": weight / scale, "bias": (bias - bias.mean()) / scale}
@@ -159,75 +216,36 @@ class EmbeddingModel(State):
         return classifier.eval()
 
     @property
-    def has_imported_weights(self) -> bool:
-        return any(self._imported())
+    def imported_classes(self) -> list[str]:
+        return [name for name in imported_names(self.table, self.fixed["base"].tensors) if name]
 
-    def _imported(self) -> list[str | None]:
-        return _imported_names(self.table, self.base)
+    @property
+    def has_imported_weights(self) -> bool:
+        return bool(self.imported_classes)
+
+    def _embedding_by(self, embedding: EmbeddingSpec) -> Self:
+        embedder, embedding = new_embedder(self.embedder, embedding)
+        return replace(self, spec=replace(self.spec, embedding=embedding), embedder=embedder)
+
+    def _embedded(self, arrival: Arrival, table: EmbeddingTable, flags: Tensor, job: Job) -> Part:
+        """`table` has the arrival's rows, and `flags` is by its rows."""
+        (part, images), shard = arrival, arrival.part.shard
+        size, digests = self.spec.tables(self.method_class)["training"].batch_size, shard.digests
+        flags = torch.cat([flags, flags.new_zeros(1)])[table.rows_of(digests)]
+        shard = replace(shard, embeddings=embeddings_of(self.embedder, images, digests, size, job))
+        if self.spec.embedding:
+            rows = views.viewed(digests, shard.splits, table, views.SPARE)
+            apart = job._replace(workspace=job.workspace / "views")
+            altered = embeddings_of(
+                self.embedder, images[rows], digests[rows], size, apart, views_of
+            )
+            shard = replace(shard, flags=flags | rows.char() * Flag.VIEWED.value, views=altered)
+        return self_labelled(
+            part._replace(shard=shard), table.inherited, self.fixed["base"].tensors
+        )
 
     def _cached(self, *names: str) -> dict[str, Blob]:
         if not self.cache.keys() >= set(names):
-            blobs = {"expansion": Blob({"head.expansion": self.expansion}), "base": Blob(self.base)}
-            for name, blob in fitted(Stored(self.spec, self.table, blobs)).items():
+            for name, blob in fitted(Stored(self.spec, self.table, self.fixed)).items():
                 self.cache.setdefault(name, blob)
         return {name: self.cache[name] for name in names}
-
-
-def fitted(stored: Stored) -> dict[str, Blob]:
-    """The "head" and "evaluation" of a version. They need no backbone."""
-    spec, table, blobs = stored
-    base, classes = blobs["base"].tensors, table.classes
-    blank = _blank_head(blobs["expansion"].tensors["head.expansion"], len(classes))
-    labels = positions(tuple(_imported_names(table, base)), classes)
-    for name, rows in blank.imported.state_dict().items() if len(labels) else ():
-        rows[labels[labels >= 0]] = base[f"imported.{name}"][labels >= 0]
-
-    embeddings = table.column("embeddings")
-    if embeddings.shape[1:] != (blank.width,):
-        embeddings = torch.zeros(len(table), blank.width, dtype=torch.half)
-    objects, rows = table.objects(embeddings), table.splits != Split.SUMMED
-    columns = embeddings, table.labels, objects, table.splits == Split.TRAINING
-    samples = Samples(*(column if rows.all() else column[rows] for column in columns))
-    sums = _remaining_sums(blank, table, embeddings, base)
-    head, answers = fit(blank, samples, sums, spec.settings["method"].get("caution", 1))
-
-    every = unmeasured(len(table)).masked_scatter(rows, answers)
-    weights = {f"head.{n}": t for n, t in head.state_dict().items() if n != "expansion"}
-    return {
-        "head": Blob(weights, spec.description(classes) | {"head": head.name}),
-        "evaluation": Blob({"answers": every.int(), "objects": objects.int()}),
-    }
-
-
-def _blank_head(expansion: Tensor, classes: int) -> AnalyticHead:
-    head = AnalyticHead(expansion.shape[1], expansion)
-    head.grow(classes)
-    return head
-
-
-def _imported_names(table: EmbeddingTable, base: dict[str, Tensor]) -> list[str | None]:
-    """Imported rows come first among the inherited."""
-    return list(table.inherited[: len(base.get("imported.bias", ()))])
-
-
-def _remaining_sums(
-    blank: AnalyticHead, table: EmbeddingTable, embeddings: Tensor, base: dict[str, Tensor]
-) -> Sums | None:
-    """Format 1's sums, less the images that have since got rows of their own."""
-    if not (table.splits == Split.SUMMED).any():
-        return None
-    (summed, *_), classes = table.parts, table.classes
-    rows = table.rows_of(summed.shard.digests)
-    moved = table.splits[rows] != Split.SUMMED
-    # A class that lost all its images is gone, so they leave under one more label.
-    spare = copy.deepcopy(blank)
-    spare.grow(1)
-    labels = positions(summed.names, classes) % (len(classes) + 1)
-    moving = embeddings[rows[moved]], labels[summed.shard.labels[moved]]
-    leaving = {"expanded": FeatureSpace.whole(spare).moments(*moving)} | unit_sums(spare, *moving)
-    kept = positions((*classes, None), classes)
-    return {
-        form: (moments.relabelled(labels, len(kept)) - leaving[form]).relabelled(kept, len(classes))
-        for form, moments in read_sums(base).items()
-        if form in leaving
-    }

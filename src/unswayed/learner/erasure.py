@@ -17,7 +17,7 @@ from unswayed.data.labelled import clean_name
 from unswayed.data.pictures import Content
 from unswayed.data.survey import survey
 from unswayed.errors import UnswayedError, listing, unknown_name
-from unswayed.learner.shard import Split
+from unswayed.learner.shard import Flag, Split
 from unswayed.learner.table import EmbeddingTable, Part
 from unswayed.preprocessing import Tones
 
@@ -132,8 +132,20 @@ class Erasure:
         touched = sum(self.applied_to(version) is not version for version in versions)
         return (
             *(f"{what}: {listing(names, 10)}." for what, names in lines.items() if names),
+            *self._traces([table, *versions]),
             f"Stored versions that lose it: {touched}. This cannot be rolled back.",
         )
+
+    def _traces(self, tables: Sequence[EmbeddingTable]) -> Iterable[str]:
+        """What was fitted to the images when the model was made, and outlives them."""
+        for flag, what in ((Flag.IN_ADAPTER, "adapter"), (Flag.IN_MEAN_MAP, "mean map")):
+            shaping = ((table, table.digests[flag.among(table.flags)]) for table in tables)
+            gone = [own[self.applied_to(table).rows_of(own) < 0] for table, own in shaping]
+            if count := len(torch.cat(gone).unique()):
+                yield (
+                    f"{count:,} of them shaped the model's {what}, which stays. To remove that "
+                    "trace, run `unswayed rebuild MODEL`, and then `unswayed prune MODEL --keep 1`."
+                )
 
     def _only_in(self, versions: Sequence[EmbeddingTable], current: EmbeddingTable) -> set[str]:
         files: set[str] = set()

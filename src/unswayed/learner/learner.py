@@ -11,7 +11,13 @@ from torch import nn
 from torch.utils.data import Dataset
 
 from unswayed.core import Classifier, Hardware, Method
-from unswayed.data.labelled import Labelled, clean_name, match_classes, read_labelled
+from unswayed.data.labelled import (
+    Labelled,
+    clean_name,
+    match_classes,
+    read_labelled,
+    read_unlabelled,
+)
 from unswayed.errors import UnswayedError, unknown_name
 from unswayed.learner import transactions
 from unswayed.learner.choices import Choices, load_state
@@ -23,6 +29,7 @@ from unswayed.learner.journal import Journal
 from unswayed.learner.merge import merged
 from unswayed.learner.rebuild import blank_state, recorded_images
 from unswayed.learner.state import Job, State
+from unswayed.learner.unlabelled import unlabelled_arrival
 from unswayed.learner.update import Update
 from unswayed.learner.update_split import Arrival, UpdateSplit, rows_of
 from unswayed.learner.versions import Version
@@ -47,6 +54,8 @@ class Learner:
         weights: A timm or torchvision classifier to start from, as a file or a module; or the
             folder of a model or a run.
         classes: The names of its classes in order, or a file of them.
+        adapt: Train an adapter on the first update's images, and embed through it.
+        generic_backbone: What embeds images beside imported `weights`, or "none".
         config: A TOML file or a mapping, with the tables method, training and debiasing.
         seed: Decides any initial weights, the order of batches and all noise.
         device: "auto", "cpu", "mps", "cuda" or "cuda:N".
@@ -61,6 +70,8 @@ class Learner:
         *,
         weights: StrPath | nn.Module | None = None,
         classes: StrPath | Sequence[str] | None = None,
+        adapt: bool | None = None,
+        generic_backbone: str | None = None,
         config: StrPath | Mapping[str, Any] | None = None,
         seed: int | None = None,
         device: str = "auto",
@@ -68,7 +79,9 @@ class Learner:
         **preprocessing: Any,
     ) -> None:
         overrides = Overrides.parse(preprocessing, "model")
-        choices = Choices(method, backbone, overrides, weights, classes, config, seed)
+        choices = Choices(
+            method, backbone, overrides, weights, classes, config, seed, adapt, generic_backbone
+        )
         self._start(choices.begin(), device, quiet)
 
     @classmethod
@@ -104,18 +117,18 @@ class Learner:
     ) -> Update:
         """`unswayed learn`: updates take turns, and each starts from what the last one left."""
 
-        def opened(history: History) -> tuple[Learner, Labelled]:
+        def opened(history: History) -> tuple[Learner, tuple[Labelled, Labelled | None]]:
             if history.current_id is None:
                 learner = cls.__new__(cls)
                 learner._start(choices.begin(), device, quiet=False)
             else:
                 learner = cls.load(folder, device=device)
                 choices.require_match(learner._state, folder)
-            return learner, read_labelled(data, learner._state.spec.preprocessing, **reading)
+            return learner, learner._read(data, **reading)
 
         if not data.exists():
             raise UnswayedError(f"{data} does not exist. Name class folders, a CSV or Parquet.")
-        reading = {name: options.pop(name) for name in ("skip_unreadable", "columns")}
+        reading = {name: options.pop(name) for name in ("skip_unreadable", "columns", "unlabelled")}
         _require_sensible(**options)
         unlocked = History.read(folder)
         learner, labelled = opened(unlocked)  # so that a mistake leaves no trace
@@ -123,7 +136,7 @@ class Learner:
             if history.stamp != unlocked.stamp:
                 learner, labelled = opened(history)
             with learner._saving_to(history):
-                return learner._learn(labelled, data, **options)
+                return learner._learn(*labelled, data, **options)
 
     @staticmethod
     def rollback(folder: StrPath, to: int | None = None) -> int:
@@ -155,6 +168,7 @@ class Learner:
         self,
         data: Data,
         *,
+        unlabelled: StrPath | None = None,
         max_forgetting: float | None = None,
         epochs: int | None = None,
         skip_unreadable: bool = False,
@@ -162,19 +176,42 @@ class Learner:
     ) -> Update:
         """Learn class folders, a table, Parquet or a torch data set, and correct known images.
 
+        `unlabelled` is a folder of everyday images, for an imported classifier to label itself.
         Raises `UpdateRefused` if the old classes would lose over `max_forgetting` points.
         """
         _require_sensible(max_forgetting, epochs)
-        labelled = read_labelled(data, self._state.spec.preprocessing, skip_unreadable, columns)
+        read = self._read(data, skip_unreadable, columns, unlabelled)
         origin = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
-        return self._learn(labelled, origin, max_forgetting, epochs)
+        return self._learn(*read, origin, max_forgetting, epochs)
+
+    def calibrate(
+        self,
+        *,
+        priors: Mapping[str, float] | None = None,
+        recall: Mapping[str, float] | None = None,
+        unknown_rate: float | None = None,
+    ) -> Update:
+        """Set the operating point, which later updates keep. What is None stays as it is.
+
+        Args:
+            priors: The shares that classes will have of the images. The others divide the rest.
+            recall: The least share of one class's images that must get its name.
+            unknown_rate: The share of known images that are marked as unknown.
+        """
+        self.classifier  # noqa: B018  (refuses a model that has no class)
+        given: dict[str, Any] = {
+            what: {self._class_named(name): float(share) for name, share in shares.items()}
+            for what, shares in (("priors", priors), ("recall", recall))
+            if shares is not None
+        }
+        given |= {} if unknown_rate is None else {"unknown_rate": float(unknown_rate)}
+        state = self._state.calibrated(replace(self._state.spec.operating_point, **given))
+        return self._accept("calibrate", state, compare(self._state, state, self._hardware))
 
     def rename(self, old: str, new: str) -> Update:
         """Rename a class or, if `new` is one already, join the two."""
         names = {clean_name(name): name for name in self.classes}
-        if clean_name(old) not in names:
-            raise unknown_name("class", old, self.classes)
-        old, new = names[clean_name(old)], names.get(clean_name(new), clean_name(new))
+        old, new = self._class_named(old), names.get(clean_name(new), clean_name(new))
         if not new.isprintable() or not new:
             raise UnswayedError(f"A class cannot be called {new!a}. Give it a name in plain text.")
         if new == old:
@@ -239,6 +276,7 @@ class Learner:
         backbone: str | nn.Module | None = None,
         *,
         size: int | None = None,
+        adapt: bool | None = None,
         window: tuple[float, float] | None = None,
         data: Data | list[Data] | None = None,
         columns: Mapping[str, str] | None = None,
@@ -247,7 +285,7 @@ class Learner:
     ) -> Update:
         """Learn the recorded files again, from the start. `data` holds those that have moved."""
         _require_sensible(None, epochs)
-        blank = blank_state(self._state, backbone, size)
+        blank = blank_state(self._state, backbone, size, adapt)
         elsewhere = data if isinstance(data, list) else [] if data is None else [data]
         inputs = blank.spec.preprocessing._replace(tones=self._state.spec.preprocessing.tones)
         inputs = Overrides.parse({"window": window}, "model").applied_to(inputs)
@@ -261,9 +299,9 @@ class Learner:
             "rebuild", state, compare(self._state, state, job.hardware, notes=notes)
         )
 
-    def predict(self, images: Any, *, exact: bool = False) -> list[Prediction]:
+    def predict(self, images: Any, *, top: int = 1, exact: bool = False) -> list[Prediction]:
         """For files and folders, Pillow images, arrays, or a uint8 N×3×H×W tensor."""
-        return list(predict(self._model(exact), images))
+        return list(predict(self._model(exact), images, top=top))
 
     def audit(self, data: Data, out: StrPath = "audit", **options: Any) -> "Audit":
         """Write an audit into `out`. The options are those of the command."""
@@ -293,8 +331,40 @@ class Learner:
             self._hardware.place(classifier)
         return TorchModel(classifier, self._hardware, exact)
 
+    def _class_named(self, name: str) -> str:
+        for own in self.classes:
+            if clean_name(own) == clean_name(name):
+                return own
+        raise unknown_name("class", name, self.classes)
+
+    def _read(
+        self,
+        data: Data,
+        skip_unreadable: bool,
+        columns: Mapping[str, str] | None,
+        unlabelled: StrPath | None,
+    ) -> tuple[Labelled, Labelled | None]:
+        state = self._state
+        if unlabelled is not None and not (
+            state.method_class.closed_form and state.imported_classes
+        ):
+            raise UnswayedError(
+                "--unlabelled is for the default method with an imported classifier, which labels "
+                "those images. Give --from too, or leave it out."
+            )
+        labelled = read_labelled(data, state.spec.preprocessing, skip_unreadable, columns)
+        if unlabelled is None:
+            return labelled, None
+        folder = Path(unlabelled).expanduser()
+        return labelled, read_unlabelled(folder, labelled.preprocessing, skip_unreadable)
+
     def _learn(
-        self, data: Labelled, origin: Path | None, max_forgetting: float | None, epochs: int | None
+        self,
+        data: Labelled,
+        unlabelled: Labelled | None,
+        origin: Path | None,
+        max_forgetting: float | None,
+        epochs: int | None,
     ) -> Update:
         inputs, earlier = data.preprocessing, self._state.spec.preprocessing.tones
         # Most of the images so far decide what the export takes.
@@ -307,11 +377,15 @@ class Learner:
             rows_of(data, origin, self._journal.next_update), old.table, data.name
         )
         notes = (*data.notes, *split.notes)
-        if not split.chosen.any():
+        arrivals = [Arrival(split.part, replace(data.examples, groups=None)[split.chosen])]
+        if unlabelled:
+            arrivals.append(unlabelled_arrival(unlabelled, old, split.part))
+            count = len(arrivals[-1].images)
+            notes += (*unlabelled.notes, f"New images for the imported model to label: {count:,}.")
+        if not (arrivals := [arrival for arrival in arrivals if len(arrival.images)]):
             if data.held_out.all() and not len(old.table):
                 raise UnswayedError("The data has only val or test images. Add some to train on.")
             return Update(notes=notes)
-        arrivals = [Arrival(split.part, replace(data.examples, groups=None)[split.chosen])]
         notes += old.correction_notes if split.corrected else ()
         with self._job(old, arrivals, epochs) as job:
             state = old.learned(arrivals, job)

@@ -2,11 +2,15 @@
 
 from dataclasses import replace
 
+from torch.nn import functional as F
+
 from unswayed import storage
 from unswayed.errors import UnswayedError
-from unswayed.learner.shard import Split
+from unswayed.learner.shard import SHAPING, Flag, Split
 from unswayed.learner.state import State, Stored
+from unswayed.learner.table import Part
 from unswayed.learner.update_split import UpdateSplit
+from unswayed.networks.embedding_spec import EmbeddingSpec
 from unswayed.preprocessing import Tones
 
 
@@ -15,10 +19,13 @@ def merged(state: State, other: Stored, update: int) -> tuple[State, UpdateSplit
     state.require_editable("merge")
     own, theirs = state.spec.preprocessing, other.spec.preprocessing
     tones, other_tones = _filled(own.tones, theirs.tones), _filled(theirs.tones, own.tones)
-    ours = state.stored()
+    ours, embeddings = state.stored(), (state.spec.embedding, other.spec.embedding)
+    same_fit = _digest(other, "fitted") == _digest(ours, "fitted")
     agrees = {
         "method": other.spec.method == state.spec.method,
         "backbone": _digest(other, "backbone") == _digest(ours, "backbone"),
+        "release": bool(embeddings[0]) == bool(embeddings[1]),
+        "adapter": same_fit or not any(e and e.adapter for e in embeddings),
         "size or framing": theirs._replace(tones=own.tones) == own,
         "imported classifier": not any(other.table.inherited)
         or (_digest(other, "base"), other.table.inherited)
@@ -40,11 +47,22 @@ def merged(state: State, other: Stored, update: int) -> tuple[State, UpdateSplit
             "not mix. `unswayed rebuild` one to match, or learn the other's images."
         )
     part = other.table.compacted(update)
+    if state.spec.embedding and not same_fit:
+        part = _without_patches(part, state.spec.embedding)
     split = UpdateSplit.of(part, state.table, lambda row: part.shard.files[row] or f"image {row}")
     if not split.chosen.any():
         return state, split
     state = state.with_spec(replace(state.spec, preprocessing=own._replace(tones=tones)))
     return state.edited(state.table.extended([split.part])), split
+
+
+def _without_patches(part: Part, embedding: EmbeddingSpec) -> Part:
+    """They were found against another mean map. They come last in an embedding."""
+    shard, lacking = part.shard, embedding.widths.get("patches", 0)
+    kept = sum(embedding.widths.values()) - lacking
+    embeddings, views = (F.pad(t[:, :kept], (0, lacking)) for t in (shard.embeddings, shard.views))
+    flags = shard.flags & ~SHAPING.value | Flag.NO_PATCHES.value
+    return part._replace(shard=replace(shard, embeddings=embeddings, views=views, flags=flags))
 
 
 def _filled(tones: Tones, other: Tones) -> Tones:

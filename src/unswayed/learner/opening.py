@@ -6,8 +6,9 @@ from torch import Tensor, nn
 
 from unswayed import storage
 from unswayed.core import Classifier, Hardware
-from unswayed.learner.embedding_model import fitted
+from unswayed.learner.fitting import fitted
 from unswayed.learner.history import History, is_model_folder
+from unswayed.learner.state import EMBEDDER, tensors_of
 from unswayed.learner.versions import Version
 from unswayed.model import Model, TorchModel
 from unswayed.networks.saved import load_model, load_weights, rebuild
@@ -33,13 +34,12 @@ def load_described(folder: Path, backbone: nn.Module | None = None) -> tuple[Cla
         saved = folder / "model" if (folder / "model").is_dir() else folder
         return classifier, storage.read_json(saved / "model.json")["backbone"]
     version = Version.current(History.read(folder))
-    blobs = version.blobs(("backbone", "expansion", "head"))
+    blobs = version.blobs(("backbone", "fitted", "expansion", "head"))
     if "head" not in blobs:
         blobs |= fitted(version.stored())
     description = blobs["head"].notes or {}
-    weights = {f"backbone.{name}": tensor for name, tensor in blobs.pop("backbone").tensors.items()}
-    for role in blobs.keys() & {"expansion", "head"}:
-        weights |= blobs[role].tensors
+    weights = {f"backbone.{name}": tensor for name, tensor in tensors_of(blobs, *EMBEDDER).items()}
+    weights |= tensors_of(blobs, "expansion", "head")
     classifier = rebuild(description, backbone)
     load_weights(classifier, weights)
     return classifier.eval(), description["backbone"]

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from unswayed.data.examples import Examples
-from unswayed.data.folders import FileList
 from unswayed.data.formats import is_picture
 from unswayed.data.labelled.columns import Cells
 from unswayed.data.labelled.inventory import Files, Inventory
@@ -23,7 +22,8 @@ from unswayed.data.parallel import refuse_unreadable
 from unswayed.data.pictures import Content
 from unswayed.data.survey import survey
 from unswayed.errors import UnswayedError, listing
-from unswayed.learner.choices import Choices
+from unswayed.learner.choices import Choices, require_adaptable
+from unswayed.learner.embedding_model import EmbeddingModel
 from unswayed.learner.shard import Shard, Split
 from unswayed.learner.state import State
 from unswayed.learner.table import EmbeddingTable, Part
@@ -33,13 +33,17 @@ from unswayed.preprocessing import Overrides, Preprocessing, Tones
 from unswayed.storage import StrPath
 
 
-def blank_state(state: State, backbone: str | nn.Module | None, size: int | None) -> State:
-    """What `state` would have started as, with this backbone and size."""
+def blank_state(
+    state: State, backbone: str | nn.Module | None, size: int | None, adapt: bool | None
+) -> State:
+    """What `state` would have started as, with this backbone, size and adapter."""
     spec, own = state.spec, state.spec.preprocessing
+    adapt = bool(spec.embedding and spec.embedding.adapter) if adapt is None else adapt
+    require_adaptable(state.method_class, adapt)
     # Format 1 cut every picture to its centre, which nobody chose.
     cropped = own.tones.plain_decoding and spec.imported_digest is None
     if backbone is None and size is None and not cropped and (emptied := state.emptied()):
-        return emptied
+        return emptied.adapting(adapt) if isinstance(emptied, EmbeddingModel) else emptied
     if state.has_imported_weights:
         raise UnswayedError(
             "This model began from imported weights, which a rebuild can neither restore nor "
@@ -53,10 +57,11 @@ def blank_state(state: State, backbone: str | nn.Module | None, size: int | None
         stated["interpolation"] = own.interpolation
     if backbone is None:
         stated |= {"mean": own.mean, "deviation": own.deviation}
-    return Choices(
+    blank = Choices(
         state.method_class, spec.backbone if backbone is None else backbone,
-        Overrides.parse(stated, "model"), config=spec.settings, seed=spec.seed,
+        Overrides.parse(stated, "model"), config=spec.settings, seed=spec.seed, adapt=adapt,
     ).begin()  # fmt: skip
+    return blank.with_spec(replace(blank.spec, operating_point=spec.operating_point))
 
 
 def recorded_images(
@@ -83,7 +88,8 @@ def recorded_images(
     refuse_unreadable(list(found.faults.values()))
     inputs = inputs._replace(tones=found.tones(tones, labels.numpy(), held_out.numpy()))
     source = Checked(images, np.arange(len(images)), found.digests, inputs)
-    splits = torch.where(held_out, Split.HELD_OUT, Split.TRAINING).to(torch.int8)
+    splits = table.splits[present].to(torch.int8)
+    splits[~held_out & (splits != Split.UNLABELLED)] = Split.TRAINING
     shard = replace(
         Shard.bare(torch.from_numpy(found.digests), labels, splits),
         object_ids=table.column("object_ids")[present],
@@ -153,11 +159,7 @@ def _inventories(
     """The recorded files, the data sets that hold the other images, and the user's further data."""
     present = [Path(file) for file in dict.fromkeys(files) if file and Path(file).exists()]
     holders = [path for path in present if not is_picture(path)]
-    pictures = Files(Path())
-    pictures.files = FileList.of(sorted(set(present) - set(holders)))
-    for _ in range(len(pictures.files)):
-        pictures.add("A recorded file", Cells("recorded"))
-    yield pictures, ""
+    yield Files.of_one_class(sorted(set(present) - set(holders))), ""
     for path in holders:
         with suppress(UnswayedError):  # its images are then named as missing
             yield list_data(path, columns), str(path)

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, fields
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from itertools import compress
 from typing import Self
 
@@ -19,6 +19,24 @@ class Split(IntEnum):
     """Given for training, and kept back to measure a fine-tuned model."""
     SUMMED = 3
     """Learned under format 1, which kept only a digest."""
+    UNLABELLED = 4
+    """From --unlabelled, under the imported classifier's own answer."""
+
+
+class Flag(IntFlag):
+    VIEWED = 1
+    """It has a row of `views`."""
+    IN_MEAN_MAP = 2
+    IN_ADAPTER = 4
+    """The mean map was fitted to it, or the adapter trained on it."""
+    NO_PATCHES = 8
+    """It was embedded under another mean map, so that part of its embedding is blank."""
+
+    def among(self, flags: Tensor) -> Tensor:
+        return flags.bitwise_and(self.value) != 0
+
+
+SHAPING = Flag.IN_MEAN_MAP | Flag.IN_ADAPTER
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +49,9 @@ class Shard:
     signatures: Tensor
     embeddings: Tensor
     """float16. They have no columns if the backbone is fine-tuned, and so do missing signatures."""
+    flags: Tensor
+    views: Tensor
+    """The embedding of an altered copy, for just the rows that are `Flag.VIEWED`."""
     files: tuple[str, ...]
     """The image's own, or the data set that holds it. Empty for one that was given in memory."""
 
@@ -39,7 +60,8 @@ class Shard:
         """Rows of which nothing else is known."""
         none = torch.empty(len(digests), 0)
         ids, files = torch.zeros_like(digests), ("",) * len(digests)
-        return cls(digests, labels, splits, ids, none.byte(), none.half(), files)
+        views = torch.empty(0, 0, dtype=torch.half)
+        return cls(digests, labels, splits, ids, none.byte(), none.half(), ids.char(), views, files)
 
     def __len__(self) -> int:
         return len(self.digests)
@@ -48,7 +70,8 @@ class Shard:
         """By a mask."""
         if chosen.all():
             return self
-        columns = {name: column[chosen] for name, column in self._columns().items()}
+        viewed = chosen[Flag.VIEWED.among(self.flags)]
+        columns = {n: c[viewed if n == "views" else chosen] for n, c in self._columns().items()}
         return Shard(**columns, files=tuple(compress(self.files, chosen.tolist())))
 
     def to_tensors(self) -> dict[str, Tensor]:
@@ -58,7 +81,11 @@ class Shard:
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor]) -> Self:
         files = os.fsdecode(tensors["files"].numpy().tobytes()).split("\0")[:-1]
-        return cls(**{n: t for n, t in tensors.items() if n != "files"}, files=tuple(files))
+        bare = cls.bare(tensors["digests"], tensors["labels"], tensors["splits"])
+        return cls(
+            **bare._columns() | {n: t for n, t in tensors.items() if n != "files"},
+            files=tuple(files),
+        )
 
     def _columns(self) -> dict[str, Tensor]:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "files"}

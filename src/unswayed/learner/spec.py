@@ -1,12 +1,14 @@
 """What is fixed when a model is made."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
+from unswayed.analytic.operating_point import OperatingPoint
 from unswayed.core import Classifier, Method
 from unswayed.core.method import method_name
 from unswayed.core.settings import as_json, method_kinds, resolve
 from unswayed.learner.recipe import default_recipe
+from unswayed.networks.embedding_spec import EmbeddingSpec
 from unswayed.preprocessing import Preprocessing
 from unswayed.storage import Json
 
@@ -24,6 +26,9 @@ class ModelSpec:
     imported_classes: tuple[str, ...]
     imported_digest: str | None
     """Of the classifier that --from named."""
+    embedding: EmbeddingSpec | None = None
+    """None for the backbone's own features alone."""
+    operating_point: OperatingPoint = field(default_factory=OperatingPoint)
 
     @classmethod
     def of(
@@ -48,11 +53,14 @@ class ModelSpec:
 
     def description(self, classes: tuple[str, ...]) -> Json:
         """For `networks.saved.rebuild`."""
-        own = {"backbone": self.backbone, "pretrained": self.pretrained, "head": self.head}
+        own: Json = {"backbone": self.backbone, "pretrained": self.pretrained, "head": self.head}
+        own |= {"embedding": self.embedding.to_json()} if self.embedding else {}
         return own | {"classes": classes} | self.preprocessing.to_json()
 
     def to_json(self) -> Json:
         own = {"method": self.method, "settings": self.settings, "seed": self.seed}
+        if self.operating_point != OperatingPoint():
+            own["operating_point"] = asdict(self.operating_point)
         start = self.description(self.imported_classes)
         return own | {"classifier": start, "imported": self.imported_digest}
 
@@ -62,5 +70,6 @@ class ModelSpec:
         return cls(
             stored["method"], stored["settings"], stored["seed"], start["backbone"],
             start["pretrained"], Preprocessing.from_json(start), start["head"],
-            tuple(start["classes"]), stored["imported"],
+            tuple(start["classes"]), stored["imported"], EmbeddingSpec.from_json(start),
+            OperatingPoint(**stored.get("operating_point", {})),
         )  # fmt: skip

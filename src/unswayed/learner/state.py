@@ -9,8 +9,10 @@ from typing import ClassVar, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from unswayed.analytic.fit import UNMEASURED
+from unswayed.analytic.operating_point import OperatingPoint
+from unswayed.analytic.samples import UNMEASURED
 from unswayed.core import Classifier, Hardware, Method
+from unswayed.errors import UnswayedError
 from unswayed.learner.shard import Split
 from unswayed.learner.spec import ModelSpec
 from unswayed.learner.table import EmbeddingTable
@@ -54,8 +56,17 @@ class Blob(NamedTuple):
         return {n.removeprefix(prefix): t for n, t in self.tensors.items() if n.startswith(prefix)}
 
 
+EMBEDDER = "backbone", "fitted"
+"""The roles of its frozen weights, and of its mean maps and adapter."""
+
+
+def tensors_of(blobs: dict[str, Blob], *roles: str) -> dict[str, Tensor]:
+    """Of those `roles` that there are. A later one wins."""
+    return {n: t for role in roles if role in blobs for n, t in blobs[role].tensors.items()}
+
+
 class Stored(NamedTuple):
-    """A version as data. The "backbone", "expansion" and "head" blobs make its classifier."""
+    """A version as data. The `EMBEDDER`, "expansion" and "head" blobs make its classifier."""
 
     spec: ModelSpec
     table: EmbeddingTable
@@ -124,6 +135,22 @@ class State(ABC):
     @abstractmethod
     def linear_classifier(self) -> Classifier:
         """With a head that another method can train."""
+
+    @property
+    def advice(self) -> tuple[str, ...]:
+        """What the user should know of this state."""
+        return ()
+
+    def calibrated(self, point: OperatingPoint) -> Self:
+        raise UnswayedError(
+            f"A model of the method {self.spec.method} has no cross-validated scores to set an "
+            "operating point by. Use the default method, with --adapt if its backbone must learn."
+        )
+
+    @property
+    def imported_classes(self) -> list[str]:
+        """Those that an imported classifier's own rows still answer for."""
+        return []
 
     @property
     def has_imported_weights(self) -> bool:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from unswayed.data.objects import find_objects
-from unswayed.learner.shard import Shard, Split
+from unswayed.learner.shard import Flag, Shard, Split
 
 Names = tuple[str | None, ...]
 """The class of each label. Renaming changes only these."""
@@ -57,6 +57,10 @@ class EmbeddingTable:
     def splits(self) -> Tensor:
         return self.column("splits")
 
+    @cached_property
+    def flags(self) -> Tensor:
+        return self.column("flags")
+
     @property
     def learned(self) -> Tensor:
         return (self.splits == Split.TRAINING) | (self.splits == Split.SUMMED)
@@ -81,13 +85,25 @@ class EmbeddingTable:
         columns = [getattr(part.shard, name) for part in self.parts] or [torch.empty(0).long()]
         widest = max(columns, key=lambda column: column.shape[1:])
         gathered, start = widest.new_zeros(len(self), *widest.shape[1:]), 0
-        targets = torch.full_like(self._logged_labels, -1)
-        targets[self._live] = torch.arange(len(self))
         for column in columns:
-            own, start = targets[start : start + len(column)], start + len(column)
+            own, start = self._logged_rows[start : start + len(column)], start + len(column)
             if column.shape[1:] == widest.shape[1:]:
                 gathered[own[own >= 0]] = column if (own >= 0).all() else column[own >= 0]
         return gathered
+
+    def views(self, chosen: Tensor) -> tuple[Tensor, Tensor]:
+        """The `chosen` rows that have a view, and those views."""
+        wanted = torch.cat([chosen, chosen.new_zeros(1)])
+        rows, views = [torch.empty(0, dtype=torch.long)], []
+        each = (
+            self._logged_rows.split([len(part.shard) for part in self.parts]) if self.parts else ()
+        )
+        for (shard, _, _), own in zip(self.parts, each, strict=True):
+            if (kept := wanted[own := own[Flag.VIEWED.among(shard.flags)]]).any():
+                rows.append(own[kept])
+                views.append(shard.views[kept])
+        ordered, order = torch.cat(rows).sort()
+        return ordered, torch.cat(views)[order] if views else torch.empty(0, 0, dtype=torch.half)
 
     def rows_of(self, digests: Tensor) -> Tensor:
         """−1 for an image that it lacks."""
@@ -106,6 +122,7 @@ class EmbeddingTable:
     def compacted(self, update: int) -> Part:
         """The rows that count, as one part."""
         columns = {name: self.column(name) for name in ("object_ids", "signatures", "embeddings")}
+        columns |= {"flags": self.flags, "views": self.views(self.labels >= 0)[1]}
         shard = Shard(self.digests, self.labels, self.splits, **columns, files=tuple(self.files))
         return Part(shard, self.classes, update)
 
@@ -138,6 +155,13 @@ class EmbeddingTable:
     @cached_property
     def _logged_labels(self) -> Tensor:
         return _joined([part.labels_in(self.classes) for part in self.parts])
+
+    @cached_property
+    def _logged_rows(self) -> Tensor:
+        """−1 for one that no longer counts."""
+        rows = torch.full_like(self._logged_labels, -1)
+        rows[self._live] = torch.arange(len(self))
+        return rows
 
     @cached_property
     def _live(self) -> Tensor:

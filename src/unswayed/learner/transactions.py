@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from unswayed import storage
 from unswayed.errors import UnswayedError
-from unswayed.learner.embedding_model import fitted
 from unswayed.learner.erasure import Erasure
+from unswayed.learner.fitting import fitted
 from unswayed.learner.history import NEXT, SUMMARY, History
+from unswayed.learner.spec import ModelSpec
 from unswayed.learner.state import State
 from unswayed.learner.table import EmbeddingTable
 from unswayed.learner.update import Update
@@ -143,6 +144,9 @@ def _erase(history: History, erasures: Sequence[Erasure], commit_id: str) -> lis
         summary["new_classes"] = [name for name in summary["new_classes"] if name in table.classes]
         summary["classes"] = len(table.classes)
         manifest: Json = version.manifest | version.files.write_table(table) | {"derived": {}}
+        spec = ModelSpec.from_json(manifest["spec"])
+        point = spec.operating_point.among(table.classes)
+        manifest["spec"] = replace(spec, operating_point=point).to_json()
         storage.write_json(version.place / (MANIFEST + NEXT), manifest | stamp)
         storage.write_json(version.place / (SUMMARY + NEXT), summary | stamp)
     return emptied

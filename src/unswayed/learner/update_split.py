@@ -24,9 +24,11 @@ class Arrival(NamedTuple):
     images: Examples
 
 
-def rows_of(data: Labelled, origin: Path | None, update: int) -> Part:
+def rows_of(
+    data: Labelled, origin: Path | None, update: int, split: Split = Split.TRAINING
+) -> Part:
     """`origin` is the path of `data`, which stands for images that have no file."""
-    splits = torch.where(data.held_out, Split.HELD_OUT, Split.TRAINING).to(torch.int8)
+    splits = torch.where(data.held_out, Split.HELD_OUT, split).to(torch.int8)
     paths = (data.path(row) or origin for row in range(len(splits)))
     shard = replace(
         Shard.bare(data.digests, data.examples.labels, splits),
@@ -49,7 +51,8 @@ class UpdateSplit:
     @classmethod
     def of(cls, given: Part, table: EmbeddingTable, name: Callable[[int], str]) -> Self:
         shard, given_classes = given.shard, [own or "" for own in given.names]
-        digests, training = shard.digests, shard.splits != Split.HELD_OUT
+        digests, unlabelled = shard.digests, shard.splits == Split.UNLABELLED
+        training = (shard.splits != Split.HELD_OUT) & ~unlabelled
         taught = set(shard.labels[training].unique().tolist())
         found = zip(given_classes, match_classes(given_classes, table.classes), strict=True)
         new = [own for c, (own, label) in enumerate(found) if label is None and c in taught]
@@ -58,6 +61,10 @@ class UpdateSplit:
         labels = torch.tensor([-1 if m is None else m for m in matched])[shard.labels]
 
         rows = table.rows_of(digests)
+        present = rows >= 0
+        # A label that the imported classifier gave corrects nothing, and needs no correcting.
+        guessed = torch.cat([table.splits == Split.UNLABELLED, present.new_zeros(1)])[rows]
+        rows = rows.masked_fill(guessed, -1)
         old_labels, old_splits, old_ids = (
             torch.cat([column, column.new_full((1,), absent)])[rows]
             for column, absent in (
@@ -65,8 +72,8 @@ class UpdateSplit:
             )
         )  # fmt: skip
         was_taught = (rows >= 0) & (old_splits != Split.HELD_OUT)
-        leaked = ~training & (was_taught | torch.isin(digests, digests[training]))
-        offered = ~leaked & (labels >= 0)
+        leaked = ~training & ~unlabelled & (was_taught | torch.isin(digests, digests[training]))
+        offered = ~leaked & (labels >= 0) & ~(unlabelled & present)
         disputed = torch.zeros_like(offered)
         disputed[offered.nonzero().flatten()[disagreeing(digests[offered], labels[offered])]] = True
         corrected = (rows >= 0) & (labels != old_labels)

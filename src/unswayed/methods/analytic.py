@@ -9,7 +9,8 @@ from torch.nn import functional as F
 
 from unswayed.analytic.base import read_sums
 from unswayed.analytic.embedding import embed
-from unswayed.analytic.fit import Samples, fit
+from unswayed.analytic.fit import fit
+from unswayed.analytic.samples import Samples
 from unswayed.core import (
     Action,
     Batch,
@@ -23,7 +24,7 @@ from unswayed.core import (
     ranks,
 )
 from unswayed.errors import UnswayedError
-from unswayed.networks.heads import AnalyticHead
+from unswayed.networks.analytic_head import AnalyticHead
 
 UNREAD = -1
 
@@ -77,7 +78,8 @@ class Analytic(Method):
             t[self.labels != UNREAD].cpu() for t in (self.embeddings, self.labels)
         )
         order = embeddings.float().sum(1).argsort(stable=True)  # so that arrival cannot matter
-        samples = Samples(embeddings[order], labels[order], torch.arange(len(order)), order >= 0)
+        rows = torch.arange(len(order))
+        samples = Samples.plain(embeddings[order], labels[order], rows, rows >= 0)
         head, classes = self.classifier.head, len(self.classifier.classes)
         assert isinstance(head, AnalyticHead)
         base = {

@@ -8,9 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from unswayed.errors import UnswayedError
+from unswayed.networks.analytic_head import AnalyticHead
 from unswayed.networks.backbone import Backbone
-from unswayed.networks.heads import HEADS, Head
+from unswayed.networks.heads import CosineHead, Head, LinearHead, NearestMeanHead, ProxyHead
 from unswayed.preprocessing import Preprocessing
+
+HEADS: dict[str, type[Head]] = {
+    head.name: head for head in (LinearHead, CosineHead, ProxyHead, NearestMeanHead, AnalyticHead)
+}
 
 
 class Output(NamedTuple):
@@ -24,12 +29,19 @@ class Classifier(nn.Module):
     gain: Tensor
     offset: Tensor
 
-    def __init__(self, backbone: Backbone, inputs: Preprocessing, head: str = "linear") -> None:
+    def __init__(
+        self,
+        backbone: Backbone,
+        inputs: Preprocessing,
+        head: str = "linear",
+        width: int | None = None,
+    ) -> None:
+        """`width` is that of the backbone's features, if it is known."""
         super().__init__()
         self.inputs = inputs
         self.classes: tuple[str, ...] = ()
         self.backbone = backbone
-        self.head = HEADS[head](backbone.shapes(inputs.size)[-1][0])
+        self.head = HEADS[head](width or backbone.shapes(inputs.size)[-1][0])
         mean, deviation = (torch.tensor(values).view(3, 1, 1) for values in inputs[1:3])
         self.register_buffer("gain", 1 / deviation, persistent=False)
         self.register_buffer("offset", -mean / deviation, persistent=False)
@@ -79,6 +91,16 @@ class Classifier(nn.Module):
     def logits(self, features: Tensor) -> Tensor:
         with torch.autocast(features.device.type, enabled=False):
             return self.head(features)
+
+    @property
+    def marks_unknown(self) -> bool:
+        return isinstance(self.head, AnalyticHead) and self.head.novelty is not None
+
+    def novelty(self, features: Tensor) -> Tensor:
+        """Above 0 for an image that is like none of the classes. Only if it `marks_unknown`."""
+        assert isinstance(self.head, AnalyticHead)
+        with torch.autocast(features.device.type, enabled=False):
+            return self.head.novelty_of(features)
 
 
 class Teacher(nn.Module):

@@ -10,6 +10,7 @@ from unswayed import storage
 from unswayed.errors import UnswayedError
 from unswayed.networks.branches import Branched, MemberHeads
 from unswayed.networks.classifier import Classifier
+from unswayed.networks.embedding_spec import EmbeddingSpec, as_black_box
 from unswayed.networks.named import CUSTOM, build_classifier
 from unswayed.preprocessing import Preprocessing
 from unswayed.storage import StrPath
@@ -36,10 +37,17 @@ def rebuild(description: storage.Json, backbone: nn.Module | None = None) -> Cla
             "module of the same structure: backbone=module."
         )
     inputs = Preprocessing.from_json(description)
-    branched = head == MemberHeads.name
+    branched, embedding = head == MemberHeads.name, EmbeddingSpec.from_json(description)
     with torch.random.fork_rng([]):
         source = name if backbone is None else backbone
-        classifier = build_classifier(source, inputs, "linear" if branched else head)
+        if embedding and embedding.black_box:
+            classifier = as_black_box(rebuild(embedding.black_box, backbone), ())
+        else:
+            classifier = build_classifier(
+                source, inputs, "linear" if branched or embedding else head
+            )
+        if embedding:
+            classifier = embedding.applied_to(classifier, head)
         if branched:
             members, atoms = description["members"], description["atoms"]
             classifier = Branched(classifier.backbone, inputs, members, atoms)

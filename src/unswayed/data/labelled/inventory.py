@@ -7,8 +7,9 @@ import weakref
 from abc import ABC, abstractmethod
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Self
 
 from unswayed.data.folders import FileList
 from unswayed.data.labelled.columns import Cells, Columns
@@ -107,6 +108,14 @@ class Files(Inventory):
     def __init__(self, root: Path) -> None:
         super().__init__()
         self.files = FileList(root.absolute())
+
+    @classmethod
+    def of_one_class(cls, paths: Sequence[Path]) -> Self:
+        inventory = cls(Path())
+        inventory.files = FileList.of(paths)
+        for _ in paths:
+            inventory.add("A file", Cells("files"))
+        return inventory
 
     def path(self, row: int) -> Path:
         return self.files[self._items[row]]

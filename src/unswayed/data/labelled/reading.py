@@ -15,7 +15,8 @@ from torch.utils.data import Dataset
 
 from unswayed import seeds
 from unswayed.data.examples import Examples
-from unswayed.data.labelled.inventory import Inventory
+from unswayed.data.folders import find_pictures
+from unswayed.data.labelled.inventory import Files, Inventory
 from unswayed.data.labelled.listing import list_data
 from unswayed.data.labelled.names import Names
 from unswayed.data.parallel import refuse_unreadable
@@ -95,6 +96,19 @@ def read_labelled(
     if not len(inventory):
         title = data if isinstance(data, str | os.PathLike) else "The data set"
         raise UnswayedError(f"{title} has no images. Add some.")
+    return _checked(inventory, preprocessing, skip_unreadable, learning)
+
+
+def read_unlabelled(folder: Path, preprocessing: Preprocessing, skip_unreadable: bool) -> Labelled:
+    """The pictures at any depth of `folder`, as one class. They leave the window as it is."""
+    if not (paths := find_pictures(folder.absolute()) if folder.is_dir() else []):
+        raise UnswayedError(f"{folder} is not a folder with images in it. Check the path.")
+    return _checked(Files.of_one_class(paths), preprocessing, skip_unreadable, learning=False)
+
+
+def _checked(
+    inventory: Inventory, preprocessing: Preprocessing, skip_unreadable: bool, learning: bool
+) -> Labelled:
     tones = preprocessing.tones
     found = survey(inventory.content, len(inventory), tones)
     every_label = inventory.labels.numbered(torch.arange(len(inventory)))[0].numpy()
