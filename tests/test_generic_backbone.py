@@ -83,7 +83,8 @@ def test_without_any_old_image_the_generic_backbone_still_parts_them(tmp_path):
         return (accuracy(learner, range(3)) + accuracy(learner, (3, 4))) / 2
 
     assert total(imported(tmp_path, generic_backbone="none")) < 0.75
-    assert total(beside := imported(tmp_path)) > 0.85
+    beside = imported(tmp_path)
+    assert total(beside) > 0.85
     assert beside.predict(picture(0))[0].unknown is None
     beside.export(tmp_path / "model.onnx")
 
@@ -100,6 +101,21 @@ def test_unlabelled_images_are_rows_like_others(tmp_path):
     update = learner.learn([(Image.open(folder / "99.png"), "new1")])
     assert (update.images, update.corrected, update.total) == (1, 0, 150)
     assert learner.forget(folder).removed == 100
+
+
+def test_an_old_class_that_only_strays_were_given_to_has_no_row_and_nothing_is_marked(tmp_path):
+    (folder := tmp_path / "everyday").mkdir()
+    for number, (image, _) in enumerate(items((0, 2), 20, 100) + items([4], 2, 100)):
+        image.save(folder / f"{number}.png")
+    learner = imported(tmp_path)
+    learner.learn(items((3, 4), 40), unlabelled=folder)
+    assert min(accuracy(learner, (0, 2)), accuracy(learner, (3, 4))) > 0.95
+    assert learner.predict(picture(1))[0].unknown is None
+
+
+def test_an_adapter_never_goes_into_the_imported_network(tmp_path):
+    with pytest.raises(UnswayedError, match="would change the imported classifier"):
+        imported(tmp_path, generic_backbone="none", adapt=True)
 
 
 def test_unlabelled_is_refused_where_it_cannot_work(tmp_path):

@@ -52,6 +52,12 @@ def test_priors_keep_what_was_stated_and_add_up_to_one(stated, others):
     assert found.tolist() == pytest.approx(stated + others * [(1 - sum(stated)) / others])
 
 
+def test_an_extreme_prior_is_kept_and_a_later_class_gets_the_least():
+    assert OperatingPoint({"a": 0.99}).shares("ab").tolist() == pytest.approx([0.99, 0.01])
+    whole = OperatingPoint({"a": 0.66, "b": 0.33}).checked("ab", OperatingPoint())
+    assert whole.checked("abc", whole).shares("abc").tolist() == pytest.approx([0.5, 0.25, 0.25])
+
+
 @pytest.mark.parametrize("counts", [[200] * 3, [400]], ids=["three classes", "one class"])
 def test_a_twentieth_of_known_images_are_marked_and_most_of_another_class(counts):
     known, marked = [1200 // len(counts)] * len(counts), []
@@ -62,8 +68,6 @@ def test_a_twentieth_of_known_images_are_marked_and_most_of_another_class(counts
     assert shares(learner, [0] * 5 + [40] * 5, 1, lambda p: p.unknown) > 0.8
     learner.calibrate(unknown_rate=0.3)
     assert shares(learner, known, 1, lambda p: p.unknown) == pytest.approx(0.3, abs=0.06)
-    learner.calibrate(unknown_rate=0)
-    assert shares(learner, [0] * 5 + [40] * 5, 1, lambda p: p.unknown) == 0
 
 
 def test_a_model_that_cannot_tell_says_so():

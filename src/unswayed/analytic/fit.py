@@ -17,7 +17,7 @@ from torch import Tensor
 from unswayed.analytic.calibration import fit_size_offsets, fit_temperature
 from unswayed.analytic.features import ROWS_AT_ONCE
 from unswayed.analytic.folds import NO_FOLD, assign_folds, count_objects
-from unswayed.analytic.gate import unfamiliarity_line
+from unswayed.analytic.gate import with_novelty
 from unswayed.analytic.novelty import conformal_threshold, gains_for
 from unswayed.analytic.operating_point import OperatingPoint, recall_offset
 from unswayed.analytic.samples import UNMEASURED, Kind, Samples
@@ -149,33 +149,29 @@ def _offset_sizes(scored: _OutOfFold, sample: Tensor, sizes: Tensor) -> None:
 
 
 def _calibrate_novelty(scored: _OutOfFold, sample: Tensor, weights: Tensor, rate: float) -> None:
-    """While imported classes have no rows, novelty serves the gate, and marks nothing."""
+    """While an imported class has no rows, novelty marks nothing, though it may serve the gate."""
     usable = torch.zeros_like(sample)
     for fold, head in scored.heads.items():
         if head.novelty:
             usable |= sample & (scored.folds == fold) & head.assigned[scored.samples.labels]
-    if usable.sum() < FEWEST_FOR_NOVELTY:
+    final = scored.final
+    blind = bool((final.imported.assigned & ~final.assigned).any())
+    gating = blind and not final.deferral
+    if usable.sum() < FEWEST_FOR_NOVELTY or (blind and not gating):
         for head in scored.heads.values():
             head.novelty = None
         return
 
     evidence = scored.map(usable, AnalyticHead.novelty_evidence)
-    gains, final = gains_for(evidence), scored.final
+    gains = gains_for(evidence)
     values = evidence @ gains
-    gating = not final.deferral and bool(final.old_prototypes.assigned.any())
-    if gating:
-        leads = scored.map(usable, AnalyticHead.gate_lead).flatten()
-        scale, threshold = unfamiliarity_line(values, leads)
-        gains = gains * scale
-    elif rate:
-        threshold = conformal_threshold(values, weights[usable[sample]], rate)
-    else:
-        threshold = torch.tensor(-final.NEVER)
+    threshold = conformal_threshold(values, weights[usable[sample]], rate)
+    leads = scored.map(usable, AnalyticHead.gate_lead).flatten() if gating else None
     for head in scored.heads.values():
         if head.novelty:
             head.novelty.gains, head.novelty.threshold = gains, threshold
-        if gating:
-            head.unfamiliarity, head.novelty = head.novelty, None
+            if leads is not None:
+                head.gate_novelty, head.novelty = with_novelty(head.novelty, values, leads), None
 
 
 def _calibrate_temperature(scored: _OutOfFold, sample: Tensor, weights: Tensor) -> None:

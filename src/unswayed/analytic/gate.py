@@ -3,7 +3,8 @@
 A trained head's rows point roughly at its class means, so they give prototypes of the old classes.
 An image goes to a new class if it is nearer to that class's mean than to every prototype, by a
 threshold. The other new classes show how an outsider scores, and the threshold lies `caution`
-deviations beyond the midpoint between outsiders and the class's own images.
+deviations beyond the midpoint between outsiders and the class's own images. An image's novelty
+among the new classes then counts against them.
 """
 
 import torch
@@ -13,7 +14,7 @@ from torch.nn import functional as F
 from unswayed import seeds
 from unswayed.analytic.discriminant import Discriminant, Rows, Shrinkage
 from unswayed.analytic.moments import Moments
-from unswayed.networks.analytic_head import AnalyticHead
+from unswayed.networks.analytic_head import AnalyticHead, GateNovelty, Novelty
 
 SHRINKAGE = 0.6
 """Strong, as the imported classes vary in ways that the new ones do not show."""
@@ -24,10 +25,10 @@ RESEMBLANCE = 0.3
 REACH = 0.3
 """How far along its row an imported class's mean lies, in unit features."""
 DRAWS = 512
-GENERIC_SAY = 1.0
-"""Beside the lead's, each in deviations among the new classes' images."""
-USUAL_NOVELTY = 1.5
-"""In those deviations. An image that is less novel gains."""
+USUAL_NOVELTY = 1.1
+"""An image that is less novel gains."""
+LARGEST_LEAD = 1.5
+"""An old class may look just like a new one to the imported network, so novelty can overrule it."""
 
 
 def gate_rows(
@@ -65,11 +66,13 @@ def _draws(covariance: Tensor) -> Tensor:
     return torch.cat([half, -half])
 
 
-def unfamiliarity_line(novelty: Tensor, leads: Tensor) -> tuple[Tensor, Tensor]:
-    """The gain and threshold by which a generic backbone's novelty counts against the lead.
-
-    Both are out-of-fold values of the new classes' own images.
-    """
-    leads = leads[leads.abs() < -AnalyticHead.NEVER / 2]
-    gain = GENERIC_SAY * leads.std().nan_to_num(0)
-    return gain, gain * (novelty.mean() + USUAL_NOVELTY)
+def with_novelty(novelty: Novelty, values: Tensor, leads: Tensor) -> GateNovelty:
+    """`values` and `leads` are out of fold, for the new classes' own images. Each counts in its
+    own deviations there."""
+    deviation = leads[leads.abs() < -AnalyticHead.NEVER / 2].std().nan_to_num(0).clamp(min=1e-3)
+    scaled = {
+        "gains": novelty.gains * deviation,
+        "threshold": (values.mean() + USUAL_NOVELTY) * deviation,
+        "largest_lead": LARGEST_LEAD * deviation,
+    }
+    return GateNovelty(**dict(novelty.named_buffers()) | scaled)

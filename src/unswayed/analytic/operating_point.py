@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from unswayed.analytic.novelty import conformal_threshold
-from unswayed.errors import UnswayedError, listing, unknown_name
+from unswayed.errors import UnswayedError, listing
 
 UNKNOWN_RATE = 0.05
 
@@ -22,19 +22,21 @@ class OperatingPoint:
     unknown_rate: float = UNKNOWN_RATE
     """The share of known images that are marked as unknown."""
 
-    def require_sensible(self, classes: Sequence[str]) -> None:
-        for name in (*self.priors, *self.recall):
-            if name not in classes:
-                raise unknown_name("class", name, classes)
-        shares = *self.priors.values(), *self.recall.values()
-        if not (all(0 < share < 1 for share in shares) and 0 <= self.unknown_rate < 1):
+    def checked(self, classes: Sequence[str], earlier: Self) -> Self:
+        """With priors that name every class made to add up exactly."""
+        shares = *self.priors.values(), *self.recall.values(), self.unknown_rate
+        if not all(0 < share < 1 for share in shares):
             raise UnswayedError("Give priors, recall and the unknown rate as shares, such as 0.95.")
+        if len(self.recall) > 1:
+            raise UnswayedError("Only one class's recall can be held, as each costs the others'.")
+        if not self.priors or self.priors == earlier.priors:
+            return self
         total, others = sum(self.priors.values()), [c for c in classes if c not in self.priors]
         if total > 1 - 1e-9 if others else abs(total - 1) > 0.02:
             rest = f"leave something for {listing(others)}" if others else "add up to 1"
             raise UnswayedError(f"The priors add up to {total:g}, and must {rest}.")
-        if len(self.recall) > 1:
-            raise UnswayedError("Only one class's recall can be held, as each costs the others'.")
+        priors = {name: share / (1 if others else total) for name, share in self.priors.items()}
+        return replace(self, priors=priors)
 
     def renamed(self, old: str, new: str) -> Self:
         """Joined classes add their priors."""
@@ -57,7 +59,7 @@ class OperatingPoint:
         """Each class's prior. Where the named ones leave nothing, a later class gets the least."""
         others = max(1, sum(name not in self.priors for name in classes))
         rest = (1 - sum(self.priors.values())) / others
-        rest = rest if rest > 0.02 / others else min(self.priors.values())
+        rest = rest if rest > 1e-9 else min(self.priors.values())
         shares = torch.tensor([self.priors.get(name, rest) for name in classes])
         return shares / shares.sum()
 

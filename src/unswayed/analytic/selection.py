@@ -49,6 +49,8 @@ class Choice(NamedTuple):
     blocks: tuple[str, ...]
     penalty: float
     views: bool
+    tested: bool = False
+    """Whether cross-validation chose the views, or else a default."""
 
 
 def choose(samples: Samples, widths: Mapping[str, int], usable: Sequence[str]) -> Choice:
@@ -79,7 +81,8 @@ def choose(samples: Samples, widths: Mapping[str, int], usable: Sequence[str]) -
     clean, altered = (_smooth_accuracy(viewed, both, rows) for rows in (both.measuring, views))
     chance = 1 / len(both.labels.unique())
     harmless = clean > scores[best] - NOISE
-    return best._replace(views=harmless and altered - chance > VIEWS_MUST_KEEP * (clean - chance))
+    telling = altered - chance > VIEWS_MUST_KEEP * (clean - chance)
+    return best._replace(views=harmless and telling, tested=True)
 
 
 def blank_head(
@@ -90,7 +93,7 @@ def blank_head(
     inputs, generator = len(standardiser.columns), seeds.generator("expansion")
     rows = min(inputs, ROWS_OF_LAYER)
     layer = torch.linalg.qr(torch.randn(inputs, rows, generator=generator).double()).Q.T
-    few = samples.training.sum() <= MOST_FOR_SPAN
+    few = 0 < samples.training.sum() <= MOST_FOR_SPAN
     width = min(WIDTH_FOR_FEW if few else AnalyticHead.WIDEST, 32 * inputs)
     signs = torch.randint(2, (width // rows, inputs), generator=generator) * 2.0 - 1
     standardiser.register_buffer("signs", signs)

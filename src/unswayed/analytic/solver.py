@@ -79,7 +79,9 @@ def solve_each_fold(
     taught = whole["totals"].counts - labels[training & ~samples.labelled].bincount(
         minlength=classes
     )
-    solver = _Solver(blank, space, whole, taught, labels[kinds == Kind.UNLABELLED], tuning)
+    solver = _Solver(
+        blank, space, whole, taught, labels[training & (kinds == Kind.UNLABELLED)], tuning
+    )
     heads = {NO_FOLD: solver.head(whole, solver.offsets)}
     del terms
     while parts:

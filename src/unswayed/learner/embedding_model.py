@@ -8,11 +8,12 @@ from typing import ClassVar, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from unswayed.analytic.discriminant import Discriminant, Shrinkage
 from unswayed.analytic.features import ROWS_AT_ONCE
 from unswayed.analytic.moments import Moments
-from unswayed.analytic.operating_point import OperatingPoint
+from unswayed.analytic.operating_point import UNKNOWN_RATE, OperatingPoint
 from unswayed.analytic.samples import UNMEASURED
 from unswayed.core import Classifier, Hardware, Method
 from unswayed.errors import UnswayedError, listing
@@ -20,7 +21,7 @@ from unswayed.learner import views
 from unswayed.learner.embedders import embedder_blobs, fitted_embedder, new_embedder, plain_backbone
 from unswayed.learner.embedding_cache import embeddings_of
 from unswayed.learner.fitting import fitted, imported_names
-from unswayed.learner.shard import SHAPING, Flag, Split
+from unswayed.learner.shard import Flag, Split
 from unswayed.learner.spec import ModelSpec
 from unswayed.learner.state import EMBEDDER, Blob, Evaluation, Job, State, Stored, tensors_of
 from unswayed.learner.table import EmbeddingTable, Part
@@ -111,12 +112,13 @@ class EmbeddingModel(State):
         )
         said = {
             "Altered views of these images lose their class, or cost accuracy, so the head was "
-            "fitted without them.": choice and not choice["views"] and len(table.classes) > 1,
+            "fitted without them.": choice.get("tested") and not choice["views"],
             "This model looks for no small details, as it began with too few images or was merged. "
             "`unswayed rebuild MODEL` mends that.": lacks_patches
             and table.learned.sum() >= WORTH_A_REBUILD,
             "This model is from an earlier release. `unswayed rebuild MODEL` makes it more "
-            "accurate, and lets it mark unknown images.": not embedding,
+            "accurate, and lets it mark unknown images.": not (embedding or self.imported_classes),
+            f"{(shortage := self._recall_shortage())} So it may not hold.": shortage,
         }
         return tuple(note for note, holds in said.items() if holds)
 
@@ -127,14 +129,14 @@ class EmbeddingModel(State):
     @torch.no_grad()
     def answer(self, later: Self, rows: Tensor, hardware: Hardware) -> Tensor:
         head = self.classifier.head
-        parts = later.table.column("embeddings")[rows].split(ROWS_AT_ONCE)
+        embeddings = later.table.column("embeddings")[rows]
+        # A model that has forgotten all its rows starts again, perhaps without patches.
+        parts = F.pad(embeddings, (0, head.width - embeddings.shape[1])).split(ROWS_AT_ONCE)
         return torch.cat([head(part.to(head.weight)).argmax(1).cpu() for part in parts])
 
     def learned(self, arrivals: Sequence[Arrival], job: Job) -> Self:
         model, table = self, self.table.extended([part for part, _ in arrivals])
-        # A corrected image still shaped whatever it shaped.
-        flags = torch.cat([self.table.flags.char() & SHAPING.value, torch.zeros(1).char()])
-        flags = flags[self.table.rows_of(table.digests)]
+        flags = self.table.shaping(table.digests)
         if self.spec.embedding and not self.table.parts:
             embedder, embedding, flags = fitted_embedder(
                 self.embedder, self.spec, table, arrivals, job
@@ -153,26 +155,16 @@ class EmbeddingModel(State):
         return replace(self, spec=spec).edited(self.table.renamed({old: new}))
 
     def calibrated(self, point: OperatingPoint) -> Self:
-        point.require_sensible(self.table.classes)
+        earlier = self.spec.operating_point
+        point = point.checked(self.table.classes, earlier)
         state = replace(self, spec=replace(self.spec, operating_point=point), cache={})
-        measured = state.table.labels[
-            state._cached("evaluation")["evaluation"].tensors["answers"] != UNMEASURED
-        ]
-        for name, recall in point.recall.items():
-            count, needed = (
-                (measured == self.table.classes.index(name)).sum(),
-                recall / (1 - recall),
-            )
-            if count < math.ceil(needed - 1e-6):
-                raise UnswayedError(
-                    f"A recall of {recall:g} takes {math.ceil(needed - 1e-6):,} measured images of "
-                    f"{name}, and there are {count:,}. Add images, or ask for less."
-                )
-        moved = point.unknown_rate not in (0, self.spec.operating_point.unknown_rate)
+        if point.recall != earlier.recall and (shortage := state._recall_shortage()):
+            raise UnswayedError(f"{shortage} Add images, or ask for less.")
+        moved = point.unknown_rate not in (UNKNOWN_RATE, earlier.unknown_rate)
         if moved and not state.classifier.marks_unknown:
             raise UnswayedError(
                 "This model cannot tell unknown images. It needs several objects of a class, "
-                "--unlabelled if it was imported, and a rebuild if it is from an earlier release."
+                "images of any imported classes, and a rebuild if it is from an earlier release."
             )
         return state
 
@@ -195,6 +187,11 @@ class EmbeddingModel(State):
     def linear_classifier(self) -> Classifier:
         """Shrinkage LDA on the backbone's own features."""
         table, rows = self.table, self.table.splits == Split.TRAINING
+        if self.spec.embedding and self.spec.embedding.black_box:
+            raise UnswayedError(
+                "That model has only its imported classifier's answers, so another method cannot "
+                "start from it. Give --from the weights that it was imported from."
+            )
         classifier = Classifier(plain_backbone(self.embedder, merged=True), self.spec.preprocessing)
         embeddings = table.column("embeddings")[rows, : classifier.head.width].double()
         moments = Moments.of(embeddings, table.labels[rows], len(table.classes))
@@ -223,7 +220,25 @@ class EmbeddingModel(State):
     def has_imported_weights(self) -> bool:
         return bool(self.imported_classes)
 
+    def _recall_shortage(self) -> str | None:
+        answers = self._cached("evaluation")["evaluation"].tensors["answers"]
+        for name, recall in self.spec.operating_point.recall.items():
+            count = (
+                answers[self.table.labels == self.table.classes.index(name)] != UNMEASURED
+            ).sum()
+            if count < (needed := math.ceil(recall / (1 - recall) - 1e-6)):
+                return (
+                    f"A recall of {recall:g} takes {needed:,} measured images of {name}, and there "
+                    f"are {count:,}."
+                )
+        return None
+
     def _embedding_by(self, embedding: EmbeddingSpec) -> Self:
+        if embedding.adapter and self.imported_classes and not embedding.generic:
+            raise UnswayedError(
+                "An adapter would change the imported classifier, as this model has no generic "
+                "backbone. Leave out --adapt, or import the classifier again with one."
+            )
         embedder, embedding = new_embedder(self.embedder, embedding)
         return replace(self, spec=replace(self.spec, embedding=embedding), embedder=embedder)
 

@@ -13,7 +13,7 @@ from unswayed.analytic.solver import Sums, Tuning, feature_sums
 from unswayed.learner.shard import Flag, Split
 from unswayed.learner.state import Blob, Stored, unmeasured
 from unswayed.learner.table import EmbeddingTable, positions
-from unswayed.learner.views import viewed
+from unswayed.learner.views import trained_on, viewed
 from unswayed.networks.analytic_head import AnalyticHead
 from unswayed.networks.embedder import Blocks
 
@@ -72,8 +72,7 @@ def _samples(table: EmbeddingTable, widths: Blocks) -> tuple[Samples, Tensor]:
     unlabelled = table.splits == Split.UNLABELLED
     seen = torch.isin(objects, objects[Flag.IN_ADAPTER.among(table.flags)])
     kinds = torch.where(unlabelled, Kind.UNLABELLED, torch.where(seen, Kind.SEEN, Kind.IMAGE))
-    training = (table.splits == Split.TRAINING) | unlabelled
-    samples = Samples(embeddings, table.labels, objects, training, kinds)
+    samples = Samples(embeddings, table.labels, objects, trained_on(table.splits), kinds)
     rows, views = table.views(viewed(table.digests, table.splits, table))
     if len(rows):
         altered = samples.only(rows)._replace(

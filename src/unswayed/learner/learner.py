@@ -308,7 +308,7 @@ class Learner:
         from unswayed.audit import audit  # with matplotlib, which nothing else here needs
 
         table = self._state.table
-        options.update(quiet=self._quiet, learned=table.digests[table.learned])
+        options.update(quiet=self._quiet, learned=table.digests[table.fitted_to])
         return audit(self._model(), data, out, **options)
 
     def export(self, out: StrPath) -> None:
@@ -327,7 +327,8 @@ class Learner:
         self._journal = Journal(state)
 
     def _model(self, exact: bool = False) -> TorchModel:
-        if (classifier := self.classifier).gain.device != self._hardware.device:
+        classifier = self.classifier  # an update may have moved its backbone, and not its head
+        if {classifier.gain.device, classifier.head.weight.device} != {self._hardware.device}:
             self._hardware.place(classifier)
         return TorchModel(classifier, self._hardware, exact)
 

@@ -49,6 +49,8 @@ def merged(state: State, other: Stored, update: int) -> tuple[State, UpdateSplit
     part = other.table.compacted(update)
     if state.spec.embedding and not same_fit:
         part = _without_patches(part, state.spec.embedding)
+    flags = part.shard.flags | state.table.shaping(part.shard.digests)
+    part = part._replace(shard=replace(part.shard, flags=flags))
     split = UpdateSplit.of(part, state.table, lambda row: part.shard.files[row] or f"image {row}")
     if not split.chosen.any():
         return state, split

@@ -34,7 +34,7 @@ def load_described(folder: Path, backbone: nn.Module | None = None) -> tuple[Cla
         saved = folder / "model" if (folder / "model").is_dir() else folder
         return classifier, storage.read_json(saved / "model.json")["backbone"]
     version = Version.current(History.read(folder))
-    blobs = version.blobs(("backbone", "fitted", "expansion", "head"))
+    blobs = version.blobs((*EMBEDDER, "expansion", "head"))
     if "head" not in blobs:
         blobs |= fitted(version.stored())
     description = blobs["head"].notes or {}
@@ -50,4 +50,4 @@ def learned_digests(folder: Path) -> Tensor | None:
     if not is_model_folder(folder):
         return None
     table = Version.current(History.read(folder)).table()
-    return table.digests[table.learned]
+    return table.digests[table.fitted_to]

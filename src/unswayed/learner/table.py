@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from unswayed.data.objects import find_objects
-from unswayed.learner.shard import Flag, Shard, Split
+from unswayed.learner.shard import SHAPING, Flag, Shard, Split
 
 Names = tuple[str | None, ...]
 """The class of each label. Renaming changes only these."""
@@ -66,6 +66,11 @@ class EmbeddingTable:
         return (self.splits == Split.TRAINING) | (self.splits == Split.SUMMED)
 
     @property
+    def fitted_to(self) -> Tensor:
+        """With any unlabelled images."""
+        return self.learned | (self.splits == Split.UNLABELLED)
+
+    @property
     def files(self) -> list[str]:
         logged = [file for part in self.parts for file in part.shard.files]
         return [logged[row] for row in self._live.tolist()]
@@ -90,6 +95,11 @@ class EmbeddingTable:
             if column.shape[1:] == widest.shape[1:]:
                 gathered[own[own >= 0]] = column if (own >= 0).all() else column[own >= 0]
         return gathered
+
+    def shaping(self, digests: Tensor) -> Tensor:
+        """The flags that a corrected image keeps: it still shaped whatever it shaped."""
+        flags = torch.cat([self.flags.char(), torch.zeros(1, dtype=torch.int8)])
+        return flags[self.rows_of(digests)] & SHAPING.value
 
     def views(self, chosen: Tensor) -> tuple[Tensor, Tensor]:
         """The `chosen` rows that have a view, and those views."""

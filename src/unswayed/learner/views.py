@@ -12,11 +12,11 @@ SPARE = 1.5
 """More are embedded than used, so that enough remain once a third of the images are forgotten."""
 
 
-def _trained_on(splits: Tensor) -> Tensor:
+def trained_on(splits: Tensor) -> Tensor:
     return (splits == Split.TRAINING) | (splits == Split.UNLABELLED)
 
 
 def viewed(digests: Tensor, splits: Tensor, table: EmbeddingTable, spare: float = 1) -> Tensor:
     """A mask of the given rows, of a model that has `table`."""
-    share = min(MOST, spare * ENOUGH / max(1, int(_trained_on(table.splits).sum())))
-    return _trained_on(splits) & (digests % 2**20 < share * 2**20)
+    share = min(MOST, spare * ENOUGH / max(1, int(trained_on(table.splits).sum())))
+    return trained_on(splits) & (digests % 2**20 < share * 2**20)

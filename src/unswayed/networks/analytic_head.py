@@ -75,6 +75,12 @@ class Novelty(Fitted):
         return (self.evidence(expanded, projected) * self.gains).sum(1) - self.threshold
 
 
+class GateNovelty(Novelty):
+    """The novelty among the solved classes alone, in the units of the gate's lead."""
+
+    largest_lead: Tensor
+
+
 class LogitAdjustment(Fitted):
     offsets: Tensor
     temperature: Tensor
@@ -101,7 +107,7 @@ class AnalyticHead(FixedRows):
     OPTIONAL: ClassVar = {
         "standardiser": Standardiser,
         "novelty": Novelty,
-        "unfamiliarity": Novelty,
+        "gate_novelty": GateNovelty,
         "deferral": Deferral,
         "adjustment": LogitAdjustment,
     }
@@ -110,8 +116,7 @@ class AnalyticHead(FixedRows):
     temperature: Tensor
     standardiser: Standardiser | None
     novelty: Novelty | None
-    unfamiliarity: Novelty | None
-    """The novelty among the solved classes alone, which counts against them in the gate."""
+    gate_novelty: GateNovelty | None
     deferral: Deferral | None
     adjustment: LogitAdjustment | None
 
@@ -202,9 +207,9 @@ class AnalyticHead(FixedRows):
             lead = _best(solved) - _best(old)
         else:
             lead = self.gate_lead(embeddings)
-        if self.unfamiliarity:
-            strange = self.unfamiliarity(self.expand(embeddings), self.project(embeddings))
-            lead = lead - strange[:, None]
+        if self.gate_novelty:
+            novelty = self.gate_novelty(self.expand(embeddings), self.project(embeddings))
+            lead = lead.minimum(self.gate_novelty.largest_lead) - novelty[:, None]
         return torch.maximum(
             (solved - _best(solved) - F.relu(-lead)) / self.temperature,
             imported - _best(imported) - F.relu(lead) / self.temperature,

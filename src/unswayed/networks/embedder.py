@@ -155,7 +155,7 @@ def _faster_attention(model: Any, device: torch.device) -> Iterator[None]:
     """In bfloat16 on a CPU, two plain products take half the time of the fused kernel."""
     with ExitStack() as stack:
         if device.type == "cpu" and torch.is_autocast_enabled("cpu"):
-            for attention in (block.attn for block in model.blocks):
+            for attention in (layer for layer in model.modules() if hasattr(layer, "fused_attn")):
                 stack.callback(setattr, attention, "fused_attn", attention.fused_attn)
                 attention.fused_attn = False
         yield
