@@ -40,7 +40,7 @@ def no_download(monkeypatch):
 def picture(number):
     """A coarse random scene. Odd numbers have a small red defect, anywhere."""
     dice = np.random.default_rng(number)
-    pixels = np.kron(dice.normal(128, 12, (16, 16, 3)), np.ones((4, 4, 1)))
+    pixels = np.kron(dice.normal((60, 100, 190), 12, (16, 16, 3)), np.ones((4, 4, 1)))
     if number % 2:
         top, left = 16 * dice.integers(4, size=2)
         pixels[top : top + 16, left : left + 16] = 255, 0, 0

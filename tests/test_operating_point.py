@@ -29,8 +29,8 @@ def taught(counts, noise, seed=1):
     return learner
 
 
-def shares(learner, counts, noise, what):
-    found = learner.predict(blobs(counts, noise, seed=7).images())
+def shares(learner, counts, noise, what, seed=7):
+    found = learner.predict(blobs(counts, noise, seed).images())
     return np.mean([what(p) for p in found])
 
 
@@ -61,9 +61,9 @@ def test_an_extreme_prior_is_kept_and_a_later_class_gets_the_least():
 @pytest.mark.parametrize("counts", [[200] * 3, [400]], ids=["three classes", "one class"])
 def test_a_twentieth_of_known_images_are_marked_and_most_of_another_class(counts):
     known, marked = [1200 // len(counts)] * len(counts), []
-    for seed in range(3):  # one threshold alone is a point out
+    for seed in range(9 // len(counts)):  # one threshold alone is a point out
         learner = taught(counts, 1, seed)
-        marked.append(shares(learner, known, 1, lambda p: p.unknown))
+        marked.append(shares(learner, known, 1, lambda p: p.unknown, 7 + seed))
     assert np.mean(marked) == pytest.approx(0.05, abs=0.02)
     assert shares(learner, [0] * 5 + [40] * 5, 1, lambda p: p.unknown) > 0.8
     learner.calibrate(unknown_rate=0.3)

@@ -153,7 +153,14 @@ def test_the_command_names_what_it_cannot_read_and_carries_on(saved, tmp_path, c
     assert tyro.cli(serve.predict, args=list(map(str, arguments))) == 2
     out, errors = capsys.readouterr()
     assert [json.loads(line) for line in out.splitlines()] == [
-        {"path": str(path), "label": "é\x1b[2J\n", "confidence": 1} for path in good
+        {
+            "path": str(path),
+            "label": "é\x1b[2J\n",
+            "confidence": 1,
+            "unknown": None,
+            "novelty": None,
+        }
+        for path in good
     ]
     for name, line in zip(("gone.jpg", "empty", "b.png"), errors.splitlines(), strict=True):
         assert name in line
@@ -163,7 +170,7 @@ def test_odd_names_stay_on_one_line_in_any_encoding(saved, tmp_path, monkeypatch
     path = paint(tmp_path / "a\tb\n.png")
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "ascii"))
     assert serve.predict(saved, [path]) == 0
-    assert written.getvalue().decode() == f"{tmp_path}/a\\tb\\n.png\t\\xe9\\x1b[2J\\n\t1.000\n"
+    assert written.getvalue().decode() == f"{tmp_path}/a\\tb\\n.png\t\\xe9\\x1b[2J\\n\t1.000\t-\n"
 
 
 def test_a_closed_pipe_is_quiet(saved, tmp_path, monkeypatch):

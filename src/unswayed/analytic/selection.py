@@ -90,7 +90,7 @@ def blank_head(
 ) -> AnalyticHead:
     """With an orthogonal random layer, which is wider while the rows are few enough to span."""
     standardiser = _standardiser(samples, widths, blocks)
-    inputs, generator = len(standardiser.columns), seeds.generator("expansion")
+    inputs, generator = len(standardiser.columns) + 1, seeds.generator("expansion")
     rows = min(inputs, ROWS_OF_LAYER)
     layer = torch.linalg.qr(torch.randn(inputs, rows, generator=generator).double()).Q.T
     few = 0 < samples.training.sum() <= MOST_FOR_SPAN
@@ -134,10 +134,11 @@ def _standardiser(
         torch.where(spread > 1e-12, spread.rsqrt(), 1).expand(part.shape[1])
         for part, spread in zip(parts, spreads, strict=True)
     ]
-    # The centre stops short of the mean, so that a lone image keeps a direction.
-    centre = torch.cat(parts, 1).sum(0) / (len(rows) + 1)
+    centre = torch.cat(parts, 1).sum(0) / max(1, len(rows))
     columns = torch.cat([every[name] for name in blocks])
-    return Standardiser(columns=columns, centre=centre, scale=torch.cat(scales))
+    return Standardiser(
+        columns=columns, centre=centre, scale=torch.cat(scales) / len(blocks) ** 0.5
+    )
 
 
 def _scores(

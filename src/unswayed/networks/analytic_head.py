@@ -41,7 +41,13 @@ class Fitted(nn.Module):
 
 
 class Standardiser(Fitted):
-    """Takes some columns of the embeddings, centred and weighted."""
+    """Takes some columns of the embeddings, centred and weighted, and appends a constant.
+
+    The constant keeps an embedding's distance from the centre when its features are normalised.
+    """
+
+    CONSTANT = 0.5
+    """Beside a total variance of 1."""
 
     columns: Tensor
     centre: Tensor
@@ -50,7 +56,8 @@ class Standardiser(Fitted):
     """Under each row of these, the random layer gives features of its own (Yu et al., 2016)."""
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        return (embeddings.index_select(1, self.columns) - self.centre) * self.scale
+        standardised = (embeddings.index_select(1, self.columns) - self.centre) * self.scale
+        return F.pad(standardised, (0, 1), value=self.CONSTANT)
 
 
 class Novelty(Fitted):
