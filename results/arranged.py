@@ -3,7 +3,7 @@
 from dataclasses import replace
 from statistics import fmean
 
-from results import learned
+from results import fine_tuned, learned
 from results.runs import caption, markdown, variant
 
 UNLIKE_TRAINING = {"snow", "frost", "spatter", "JPEG", "jpeg_compression", "pixelate"}
@@ -109,6 +109,7 @@ ON_CIFAR100 = ("finetune", "icarl", "lucir", "podnet", "afc", "mnemonics", "clfa
 TABLES = {
     "headlines": headlines,
     **learned.TABLES,
+    **fine_tuned.TABLES,
     "strength": arranged(
         of("cifar100-strength", **INCREMENTAL),
         {

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
 from PIL import Image
 from torch.utils.data import TensorDataset
 
@@ -21,8 +22,9 @@ from unswayed.core import Hardware
 from unswayed.data.published import CIFAR100
 
 OUT, WORK = Path(__file__).with_name("learning"), Path("runs/learning")
-SETS, MODES = ("magnetic-tile", "trashnet"), ("squash", "border", "center")
-DRAWS = 4
+SETS = ("magnetic-tile", "trashnet")
+ADAPTED_FOLDS = {"magnetic-tile": (0, 1, 2, 3), "trashnet": (3,)}
+DRAWS, BINS = 4, 10
 
 
 def read(root):
@@ -36,18 +38,27 @@ def pictures(rows):
     return [(Image.open(path).convert("RGB"), label) for path, label, _ in rows]
 
 
-def scored(learner, rows):
-    found = list(zip(learner.predict([path for path, _, _ in rows]), rows, strict=True))
-    by_class = {
-        name: 100 * fmean(p.label == name for p, (_, label, _) in found if label == name)
-        for name in sorted({label for _, label, _ in rows})
-    }
+def summary(labels, answers, confidences):
+    labels, confidences = np.array(labels), np.array(confidences, float)
+    hits = np.array(answers) == labels
+    by_class = {str(name): 100 * hits[labels == name].mean() for name in np.unique(labels)}
+    bins = np.minimum(confidences * BINS, BINS - 1).astype(int)
     return {
         "classes": by_class,
         "balanced_accuracy": fmean(by_class.values()),
-        "accuracy": 100 * fmean(p.label == label for p, (_, label, _) in found),
-        "confidence": 100 * fmean(p.confidence for p, _ in found),
+        "accuracy": 100 * hits.mean(),
+        "confidence": 100 * confidences.mean(),
+        # Each bin's hits less its confidences, which add up over folds.
+        "excess_hits": np.bincount(bins, hits - confidences, BINS).tolist(),
+        "tested": len(labels),
     }
+
+
+def scored(learner, rows):
+    found = learner.predict([path for path, _, _ in rows])
+    labels = [label for _, label, _ in rows]
+    marked = {"unknown": 100 * fmean(bool(p.unknown) for p in found)}
+    return summary(labels, [p.label for p in found], [p.confidence for p in found]) | marked
 
 
 def taught(folder, updates, **options):
@@ -64,21 +75,30 @@ def taught(folder, updates, **options):
     return learner
 
 
-def folds(data, name, mode):
-    """Forgetting a fold leaves the model of the other three, so each image is learned once."""
-    rows, folder = read(data / name), WORK / f"{name}-{mode}"
-    parts = [[row for row in rows if row[2] == fold] for fold in range(4)]
-    taught(folder, [partial(pictures, part) for part in parts], crop_mode=mode)
+def fold_folder(name, fold, adapt):
+    return WORK / f"{name}{'-adapt' * adapt}-{fold}"
+
+
+def fold_model(data, name, fold, adapt=False):
+    """The model of the other three folds."""
+    rows = [row for row in read(data / name) if row[2] != fold]
+    options = {"adapt": True} if adapt else {}
+    return taught(fold_folder(name, fold, adapt), [partial(pictures, rows)], **options)
+
+
+def folds(data, name, adapt):
     found = []
-    for number, part in enumerate(parts, 1):
-        learner = unswayed.Learner.load(folder, quiet=True)
-        update = learner.forget(update=number)
+    for fold in ADAPTED_FOLDS[name] if adapt else range(4):
+        learner = fold_model(data, name, fold, adapt)
+        update = learner.calibrate()
         printed = {
+            "fold": fold,
             "printed": update.accuracy.value,
             "images": update.total,
             "objects": update.objects,
+            "notes": update.notes,
         }
-        found.append(printed | scored(learner, part))
+        found.append(printed | scored(learner, [r for r in read(data / name) if r[2] == fold]))
     return found
 
 
@@ -89,7 +109,7 @@ def unequal(data):
         dice = random.Random(draw)
         names = dice.sample(["cardboard", "glass", "metal", "paper", "plastic"], 4)
         pools = [[row for row in rows if row[1] == name and row[2] != draw] for name in names]
-        test = [row for row in rows if row[1] in names and row[2] == draw]
+        test = dice.sample([row for row in rows if row[1] in names and row[2] == draw], 200)
         learner, stages = unswayed.Learner(quiet=True), {}
         few = [row for pool in pools for row in dice.sample(pool, 10)]
         for stage, update in (("before", few), ("after", pools[0])):
@@ -120,20 +140,27 @@ def cifar100(data):
         return TensorDataset(part.images(), part.labels)
 
     learner = taught(WORK / "cifar100", [partial(update, number) for number in range(10)])
-    found = zip(learner.predict(cifar.test.images()), cifar.test.labels.tolist(), strict=True)
-    return [{"accuracy": 100 * fmean(p.label == str(label) for p, label in found)}]
+    learner.calibrate()
+    found, labels = learner.predict(cifar.test.images()), map(str, cifar.test.labels.tolist())
+    scores = summary(list(labels), [p.label for p in found], [p.confidence for p in found])
+    return [{name: value for name, value in scores.items() if name != "classes"}]
 
 
-MEASUREMENTS = {
-    **{f"{n}-{mode}": partial(folds, name=n, mode=mode) for mode in MODES for n in SETS},
-    "unequal": unequal,
-    "few": few,
-    "cifar100": cifar100,
-}
-
-if __name__ == "__main__":
-    for chosen in sys.argv[2:] or MEASUREMENTS:
+def main(measurements):
+    for chosen in sys.argv[2:] or measurements:
         if not (path := OUT / f"{chosen}.json").exists():
-            runs = MEASUREMENTS[chosen](Path(sys.argv[1]))
+            runs = measurements[chosen](Path(sys.argv[1]))
             about = {"unswayed": unswayed.__version__, "hardware": Hardware.choose().describe()}
             storage.write_json(path, about | {"runs": runs})
+
+
+if __name__ == "__main__":
+    main(
+        {
+            **{name: partial(folds, name=name, adapt=False) for name in SETS},
+            **{f"{name}-adapt": partial(folds, name=name, adapt=True) for name in SETS},
+            "unequal": unequal,
+            "few": few,
+            "cifar100": cifar100,
+        }
+    )

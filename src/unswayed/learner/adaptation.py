@@ -24,6 +24,8 @@ STEPS, BATCH_SIZE, MOST_EPOCHS = 300, 16, 20
 RATE, WARM_UP = 1e-3, 0.1
 SPARE_ONE_IN = 5
 """Of each class's objects. They measure the model, which the adapter's own images would flatter."""
+HEAD_SCALE = 384
+"""The squared length of the head's inputs, so that one rate suits any width."""
 WARP = 0.08
 VIEW_SHARE = 0.125
 
@@ -99,7 +101,7 @@ class _Adaptation(Trainable):
             images = torch.where(flipped[:, None, None, None], images.flip(axis), images)
         features = embedder.backbone(embedder.normalise(images)).float()
         with torch.autocast(device.type, enabled=False):
-            features = self.standardise(features) * (384 / features.shape[1]) ** 0.5
+            features = self.standardise(features) * (HEAD_SCALE / features.shape[1]) ** 0.5
             logits = torch.einsum("nd,ocd->noc", features, self.shared + self.oriented)
             logits = (logits * F.one_hot(orientations, 4)[..., None]).sum(1)
             loss = F.cross_entropy(logits, batch.labels, label_smoothing=0.1)

@@ -42,10 +42,8 @@ def fitted(stored: Stored) -> dict[str, Blob]:
     for name, rows in blank.imported.state_dict().items() if len(labels) else ():
         rows[labels[labels >= 0]] = base[f"imported.{name}"][labels >= 0]
 
-    sums, own = (
-        _remaining_sums(blank, table, samples.embeddings, base),
-        table.splits != Split.SUMMED,
-    )
+    sums = _remaining_sums(blank, table, samples.embeddings, base)
+    own = table.splits != Split.SUMMED
     samples = samples.only(own) if sums else samples
     head, answers = fit(blank, samples, sums, tuning, spec.operating_point.among(classes), classes)
 

@@ -6,8 +6,8 @@ from unswayed.learner.shard import Split
 from unswayed.learner.table import EmbeddingTable
 
 ENOUGH = 2048
-MOST = 7 / 8
-"""Of the images, which keeps learning within twice the cost of embedding them."""
+MOST = 0.8
+"""Of the images, which keeps learning within twice the arithmetic of embedding them."""
 SPARE = 1.5
 """More are embedded than used, so that enough remain once a third of the images are forgotten."""
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-POOLED = 4
+CUT = 8
 SHRINKAGE = 0.05
 LARGEST = 1000.0
 """In deviations. It keeps a channel that hardly varied within float16."""
@@ -30,7 +30,7 @@ class SalientPatches(nn.Module):
         """To N×positions×width features of the data's own images."""
         self.mean_map.copy_(patches.mean(0))
         self.scale.fill_(1)
-        residuals = self._residuals(patches, clamp=False).flatten(0, 1)
+        residuals = self._residuals(patches).flatten(0, 1)
         variances = residuals.var(0)
         self.scale.copy_((variances + 1e-3 * variances.mean() + 1e-12).rsqrt())
         scaled = residuals * self.scale
@@ -38,21 +38,14 @@ class SalientPatches(nn.Module):
         self.whitening.copy_(axes * (variances.clamp(min=0) + SHRINKAGE).rsqrt())
 
     def forward(self, patches: Tensor) -> Tensor:
-        residuals = self._residuals(patches)
+        residuals = self._residuals(patches).clamp(-LARGEST, LARGEST)
         distances = (residuals @ self.whitening).float().square().sum(2)
-        # Weights fall to 0 at the cut, so that rounding cannot swap one patch for another.
-        best = distances.topk(min(2 * POOLED, patches.shape[1])).values
-        weights = (distances - best[:, -1:]).clamp(min=0).minimum(_gap(best))
-        return (residuals * weights[..., None]).sum(1) / weights.sum(1, keepdim=True).clamp(
-            min=1e-6
-        )
+        # Weights fall to 0 at the cut, so that rounding cannot swap one patch for another. The
+        # furthest patch counts no more than the second.
+        best = distances.topk(min(CUT, patches.shape[1])).values
+        weights = (distances.minimum(best[:, :2][:, -1:]) - best[:, -1:]).clamp(min=0)[..., None]
+        return (residuals * weights).sum(1) / weights.sum(1).clamp(min=1e-6)
 
-    def _residuals(self, patches: Tensor, clamp: bool = True) -> Tensor:
+    def _residuals(self, patches: Tensor) -> Tensor:
         residuals = patches - self.mean_map
-        residuals = (residuals - residuals.mean(1, keepdim=True)) * self.scale
-        return residuals.clamp(-LARGEST, LARGEST) if clamp else residuals
-
-
-def _gap(best: Tensor) -> Tensor:
-    """The weight of the first few, which count alike."""
-    return best[:, 1:2] - best[:, -1:]
+        return (residuals - residuals.mean(1, keepdim=True)) * self.scale
