@@ -131,7 +131,8 @@ def test_an_export_answers_as_predict_does_on_any_size(head, tmp_path, capfd):
     )  # every class is likely somewhere, and not everywhere
 
     reference = TorchModel(classifier, Hardware.choose("cpu", "float32"))
-    for row, (_, label, confidence) in zip(probabilities, predict(reference, images), strict=True):
+    found = predict(reference, images)
+    for row, (_, label, confidence, *_) in zip(probabilities, found, strict=True):
         assert [row[classes.index(label)], row.max()] == pytest.approx([confidence] * 2, abs=0.005)
     # Confident probabilities would hide a wrong logit.
     ((_, framed),) = ImageIterator(classifier.inputs).batches(images, len(images))
