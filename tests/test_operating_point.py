@@ -86,7 +86,7 @@ def test_a_recall_is_held_through_updates_and_renaming_and_in_the_export(tmp_pat
         return shares(learner, [1500], 4, lambda p: p.label == name)
 
     learner = taught([200] * 3, 4)
-    assert recall("c0") < 0.8
+    assert recall("c0") < 0.84  # outside the band below
     assert learner.calibrate(recall={"c0": 0.9}).classes[0].after == pytest.approx(90, abs=1)
     assert recall("c0") == pytest.approx(0.9, abs=0.06)  # three deviations, for 200 images
     learner.rename("c0", "good")
