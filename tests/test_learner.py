@@ -106,8 +106,9 @@ def test_the_users_own_split_is_measured_on_and_never_learned(tmp_path):
     update = split.learn(tmp_path / "data")
     rows = update.classes[split.classes.index(ROWS)]
     assert (rows.images, rows.held_out, rows.after) == (20, 8, 87.5)
-    assert "training images too: 1." in str(update.notes)
-    assert "only held-out images: plain." in str(update.notes)
+    assert "training images too: 1." in update.notes[-3]
+    assert update.notes[-2].endswith("only held-out images: plain.")
+    assert update.notes[-1].startswith("Altered views")
     assert by_name(split).argmax(1).equal(by_name(plain).argmax(1))
 
 
